@@ -1,0 +1,9 @@
+"""The job model: train, calibrate, evaluate, save and load it, and turn a job into a Forecast.
+
+The public names are listed in `__init__.pyi`.
+"""
+
+import lazy_loader
+
+# Names load on first use, so that a command pays only for what it needs.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

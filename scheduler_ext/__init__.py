@@ -1,0 +1,1 @@
+"""What touches people and Slurm: the command line, the service, the hook and reports."""

@@ -1,0 +1,5 @@
+"""Commands that train and evaluate the model."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands for the nightly run and its results."""
+
+import typer
+
+commands = typer.Typer()

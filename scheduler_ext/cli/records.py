@@ -1,0 +1,5 @@
+"""Commands that bring jobs in and out."""
+
+import typer
+
+commands = typer.Typer()

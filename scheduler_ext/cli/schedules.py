@@ -1,0 +1,5 @@
+"""Commands that replay and tune the schedule."""
+
+import typer
+
+commands = typer.Typer()
