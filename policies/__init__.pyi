@@ -1,0 +1,9 @@
+from .decision import Decision as Decision
+from .decision import QueueDecisions as QueueDecisions
+from .decision import QueueSummary as QueueSummary
+from .decision import decide as decide
+from .decision import decide_queue as decide_queue
+from .policy import Policy as Policy
+from .policy import Rules as Rules
+from .toml_model import TomlModel as TomlModel
+from .toml_model import unknown_name as unknown_name

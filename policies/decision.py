@@ -1,0 +1,128 @@
+"""What the policy decides for a job, or for a whole queue, and why."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from forecast import Forecast
+from ingest import Request
+from policies.encoding import assign_rules, encode_rules
+from policies.kernel import STANDING, SUMMARY, UNGUARDED, Record, Records, decide_all, earned_boost
+from policies.policy import Policy
+
+
+@dataclass(frozen=True, slots=True)
+class QueueSummary:
+    """What the starvation guard knows of the jobs that compete for the same nodes."""
+
+    starving_wait_s: int = 0  # the longest wait of a starving job; 0 when none is starving
+    starving_priority: int = UNGUARDED  # the lowest priority of one, our boost included
+
+
+CALM_QUEUE = QueueSummary()
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    suggested_s: float | None  # the advice on the time limit
+    soft_limit_s: int | None  # for TimeMin: whole minutes, below a finite limit
+    boost: int  # for SiteFactor: 0 to max_boost
+    reasons: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class QueueDecisions:
+    """Decisions for many jobs, by position in the table that was given."""
+
+    boost: NDArray[np.int64]
+    soft_limit_s: NDArray[np.int64]  # 0: none
+    summary: QueueSummary
+    _standing: Records
+    _rules: Records
+
+    def reasons(self, row: int) -> tuple[str, ...]:
+        job = self._standing[row]
+        return _reasons(job, self._rules[job["rules"]], self.summary)
+
+
+def decide(
+    forecast: Forecast,
+    request: Request,
+    policy: Policy,
+    *,
+    waited_s: float = 0,
+    queue: QueueSummary = CALM_QUEUE,
+    qos: str = "",
+    priority: int = 0,
+) -> Decision:
+    """Decide for one job. `priority` is Slurm's own for it, without our boost."""
+    standing = np.zeros(1, STANDING)
+    job = standing[0]
+    job["limit_s"] = request.limit_s
+    job["size"] = next((n for n in (request.cpus, request.nodes) if not math.isnan(n)), 1)
+    job["since"] = -max(waited_s, 0)
+    job["priority"] = priority
+    job["excluded"] = policy.excludes(request.user, request.account, qos, request.comment)
+    rules = encode_rules(policy.rules_for(request.partition))
+    queue = _decide(standing, forecast.outlook[None], rules, queue)
+    soft_limit_s, boost = int(job["soft_s"]) or None, int(job["boost"])
+    return Decision(forecast.suggested_s, soft_limit_s, boost, _reasons(job, rules[0], queue))
+
+
+def decide_queue(
+    jobs: pd.DataFrame, outlooks: NDArray[np.float32], policy: Policy
+) -> QueueDecisions:
+    """Decide for waiting jobs that compete for the same nodes, given an outlook row for each.
+
+    `jobs` has the job table's columns and two more: `priority`, without our boost, and `waited_s`,
+    the time since it became eligible. Give 0 there for a job that is held up by something other
+    than the queue (a hold, a dependency, a limit): no guard could help it.
+    """
+    standing = np.zeros(len(jobs), STANDING)
+    standing["limit_s"] = jobs["limit_s"]
+    standing["size"] = jobs["cpus"].fillna(jobs["nodes"]).fillna(1)
+    standing["since"] = -jobs["waited_s"].fillna(0).clip(lower=0)
+    standing["priority"] = jobs["priority"].fillna(0)
+    rules = assign_rules(policy, jobs, standing)
+    summary = _decide(standing, outlooks, rules, CALM_QUEUE)
+    return QueueDecisions(standing["boost"], standing["soft_s"], summary, standing, rules)
+
+
+def _decide(
+    standing: Records, outlooks: NDArray[np.float32], rules: Records, queue: QueueSummary
+) -> QueueSummary:
+    if len(outlooks) != len(standing):
+        raise ValueError(f"{len(standing)} jobs need as many outlooks, not {len(outlooks)}")
+    summaries = np.array([(queue.starving_wait_s, queue.starving_priority)], SUMMARY)
+    decide_all(standing, np.ascontiguousarray(outlooks, np.float32), rules, summaries)
+    return QueueSummary(*summaries[0].item())
+
+
+def _reasons(job: Record, rules: Record, queue: QueueSummary) -> tuple[str, ...]:
+    if job["excluded"]:
+        return ("left alone: the site's policy or the job's comment excludes it",)
+    waited_h = -job["since"] / 3600
+    starving = f"a job that has waited {queue.starving_wait_s / 3600:.1f} h"
+    boost = f"boost {job['boost']} of {rules['max_boost']}"
+    if -job["since"] >= rules["starving_s"]:
+        boost += f": it has waited {waited_h:.1f} h, which counts as starving"
+    elif job["boost"] < earned_boost(job, 0, rules):
+        boost += f": more would take it past {starving}"
+    else:
+        boost += f": {job['merit']:.0%} for its expected run time and size"
+        boost += f", the rest for {waited_h:.1f} h of waiting" if waited_h >= 0.5 else ""
+
+    if job["soft_s"]:
+        soft = f"soft limit {job['soft_s'] // 60} min: planned with, never enforced"
+    elif job["wished_s"]:
+        soft = f"no soft limit: outliving one could delay {starving}"
+    elif rules["soft_column"] < 0:
+        soft = "no soft limit: the policy sets none"
+    elif not math.isfinite(job["limit_s"]):
+        soft = "no soft limit: the job has no finite time limit"
+    else:
+        soft = "no soft limit: it may well need most of its request"
+    return boost, soft

@@ -1,0 +1,129 @@
+"""The policy's arithmetic, compiled: the service and the replay both decide through it.
+
+`rate` reads a forecast, and runs only when there is a new one. `note_waiting` and `settle` bring
+in the waiting time and the queue, and cost a few nanoseconds a job.
+"""
+
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from forecast import outlook as columns
+
+Record: TypeAlias = Any  # one row of a structured array, whose fields numba reads as attributes
+Records: TypeAlias = NDArray[Any]
+
+NO_COLUMN = -1  # to rank by: the whole curve; for a soft limit: none
+SHORTEST_S = 10.0  # as in bounded slowdown, shorter jobs are no more urgent than this
+LONGEST_S = 7 * 86_400.0  # with WIDEST, the job that earns no boost until it has waited
+WIDEST = 100_000.0
+AGE_STEP_S = 1800  # boosts grow in steps, since each change is an update sent to slurmctld
+UNGUARDED = 1 << 40  # above every priority
+
+RULES = np.dtype(
+    [
+        ("rank_column", "i8"),
+        ("soft_column", "i8"),
+        ("max_boost", "i8"),
+        ("size_weight", "f8"),
+        ("soft_margin", "f8"),
+        ("ageing_s", "f8"),
+        ("starving_s", "f8"),
+    ]
+)
+STANDING_FIELDS = [
+    ("limit_s", "f8"),
+    ("size", "f8"),  # CPUs
+    ("since", "i8"),  # when it became eligible
+    ("priority", "i8"),  # Slurm's own, without our boost
+    ("merit", "f8"),  # from `rate`: 0 to 1
+    ("wished_s", "i8"),  # from `rate`: the soft limit unless the guard objects; 0 for none
+    ("boost", "i8"),  # from `settle`
+    ("soft_s", "i8"),  # from `settle`
+    ("rules", "i4"),  # row of the rules array
+    ("excluded", "?"),
+]
+STANDING = np.dtype(STANDING_FIELDS, align=True)
+SUMMARY = np.dtype([("starving_wait_s", "i8"), ("starving_priority", "i8")])
+
+
+@njit(cache=True, nogil=True)
+def rate(job: Record, outlook: NDArray[np.float32], rules: Record) -> None:
+    """Set the job's merit and wished soft limit from its held curve.
+
+    Smith's rule for mean slowdown serves the largest E[1/T] / (E[T] * size) first. The merit is
+    the logarithm of that, scaled to 0..1, with size counted as much as the rules say.
+    """
+    if rules.rank_column == NO_COLUMN:
+        total = urgency = 0.0
+        for column in range(columns.PERCENTILES):
+            held_s = max(outlook[column], SHORTEST_S)
+            total += held_s
+            urgency += 1 / held_s
+        squared_s = total / urgency
+    else:
+        squared_s = max(outlook[rules.rank_column], SHORTEST_S) ** 2
+    cost = math.log(squared_s / SHORTEST_S**2) + rules.size_weight * math.log(max(job.size, 1))
+    dearest = 2 * math.log(LONGEST_S / SHORTEST_S) + rules.size_weight * math.log(WIDEST)
+    job.merit = 1 - cost / dearest if cost < dearest else 0.0
+
+    job.wished_s = 0
+    # TimeMin on a job without a limit can hang slurmctld.
+    if rules.soft_column != NO_COLUMN and math.isfinite(job.limit_s):
+        soft_s = np.ceil(outlook[rules.soft_column] * rules.soft_margin / 60) * 60
+        if soft_s <= 0.9 * job.limit_s:
+            job.wished_s = int(soft_s)
+
+
+@njit(cache=True, nogil=True)
+def clear_summary(summary: Record) -> None:
+    summary.starving_wait_s = 0
+    summary.starving_priority = UNGUARDED
+
+
+@njit(cache=True, nogil=True)
+def note_waiting(job: Record, now: int, rules: Record, summary: Record) -> None:
+    """Add a job to its queue's summary. Excluded jobs get no boost, but are protected too."""
+    if now - job.since >= rules.starving_s:
+        priority = job.priority + (0 if job.excluded else rules.max_boost)
+        summary.starving_wait_s = max(summary.starving_wait_s, now - job.since)
+        summary.starving_priority = min(summary.starving_priority, priority)
+
+
+@njit(cache=True, nogil=True)
+def earned_boost(job: Record, now: int, rules: Record) -> int:
+    """The boost before the starvation guard. Only the guard gives the very largest."""
+    aged = (now - job.since) // AGE_STEP_S * AGE_STEP_S / rules.ageing_s
+    return int(min(job.merit + aged, 1.0) * max(rules.max_boost - 1, 0))
+
+
+@njit(cache=True, nogil=True)
+def settle(job: Record, now: int, rules: Record, summary: Record) -> None:
+    """Set the job's boost and soft limit."""
+    waited_s = now - job.since
+    if job.excluded:
+        job.boost = job.soft_s = 0
+        return
+    if waited_s >= rules.starving_s:
+        job.boost = rules.max_boost
+    else:
+        room = max(summary.starving_priority - 1 - job.priority, 0)
+        job.boost = min(earned_boost(job, now, rules), room)
+    # Whatever its priority, a job that outlives its soft limit pushes reservations back.
+    job.soft_s = job.wished_s if waited_s >= summary.starving_wait_s else 0
+
+
+@njit(cache=True, nogil=True)
+def decide_all(
+    jobs: Records, outlooks: NDArray[np.float32], rules: Records, summaries: Records
+) -> None:
+    """Decide for one queue at time 0, adding its jobs to `summaries[0]` first."""
+    for row in range(len(jobs)):
+        job = jobs[row]
+        rate(job, outlooks[row], rules[job.rules])
+        note_waiting(job, 0, rules[job.rules], summaries[0])
+    for job in jobs:
+        settle(job, 0, rules[job.rules], summaries[0])

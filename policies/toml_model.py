@@ -1,0 +1,72 @@
+"""Settings that people keep in TOML files, read with errors that name the key and the fix."""
+
+import difflib
+import tomllib
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any, Self
+
+import tomli_w
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from ingest import WalltimeError
+
+MAX_FILE_BYTES = 4 << 20
+
+
+def unknown_name(kind: str, name: str, valid: Collection[str]) -> str:
+    nearest = difflib.get_close_matches(name.lower(), valid, n=1, cutoff=0)
+    return f"unknown {kind} {name!r}" + "".join(f"; did you mean {one!r}?" for one in nearest)
+
+
+class TomlModel(BaseModel):
+    """A table of a TOML file. Keys may differ in letter case, and use - for _."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, table: Any) -> Any:
+        if not isinstance(table, dict):
+            return table
+        checked = {}
+        for key, value in table.items():
+            name = key.lower().replace("-", "_")
+            if name not in cls.model_fields:
+                raise ValueError(unknown_name("key", key, cls.model_fields))
+            if name in checked:
+                raise ValueError(f"{name!r} is set twice")
+            checked[name] = value
+        return checked
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            with path.open(encoding="utf-8-sig") as file:
+                text = file.read(MAX_FILE_BYTES + 1)
+            if len(text) > MAX_FILE_BYTES:
+                raise WalltimeError(f"{path}: settings may take {MAX_FILE_BYTES >> 20} MB at most")
+            return cls.model_validate(tomllib.loads(text))
+        except OSError as error:
+            raise WalltimeError(f"cannot read {path}: {error.strerror}") from error
+        except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise WalltimeError(f"{path} is not TOML in UTF-8: {error}") from error
+        except ValidationError as error:
+            raise WalltimeError(f"{path}: {_in_words(error)}") from error
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps(self.model_dump(mode="json", exclude_none=True))
+
+
+def _in_words(error: ValidationError) -> str:
+    faults = []
+    for fault in error.errors():
+        place = ".".join(map(str, fault["loc"]))
+        if fault["type"] == "value_error":
+            problem = str(fault["ctx"]["error"])
+        elif fault["type"] == "missing":
+            problem = "must be set"
+        else:
+            problem = f"{fault['msg']}, not {fault['input']!r:.60}"
+        faults.append(f"{place}: {problem}" if place else problem)
+    return "; ".join(faults)
