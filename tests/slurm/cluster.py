@@ -1,0 +1,134 @@
+"""The `slurm` fixture: a real, private Slurm, which starts once and is tidied after each test."""
+
+import os
+import pwd
+import re
+import shutil
+import subprocess
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+SANDBOX = Path(__file__).with_name("sandbox")
+
+
+def wait_until(condition, seconds=60):
+    """The condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still false after {seconds} s"
+        time.sleep(0.1)
+    return value
+
+
+class Cluster:
+    """Two nodes of 16 CPUs; partitions `main` and `open`; sbxalice and sbxbob in account `lab`."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.etc = folder / "etc"
+        self.work = folder / "work"
+        self.extra = ()
+
+    def sandbox(self, verb):
+        port = os.environ.get("SANDBOX_PORT") or "16817"
+        subprocess.run(
+            [SANDBOX, verb, self.folder], check=True, env=os.environ | {"SANDBOX_PORT": port}
+        )
+
+    @property
+    def version(self):
+        return tuple(map(int, re.findall(r"\d+", self.run("sinfo", "--version").stdout)[:3]))
+
+    def run(self, *command, user="root", check=True, env=None, input=None):
+        done = subprocess.run(
+            command,
+            user=user,
+            group=pwd.getpwnam(user).pw_gid,
+            cwd=self.work,
+            env=os.environ | {"SLURM_CONF": str(self.etc / "slurm.conf")} | (env or {}),
+            input=input,
+            capture_output=True,
+            encoding="utf-8",
+            errors="surrogateescape",
+            timeout=180,
+        )
+        assert not (check and done.returncode), f"{command}: {done.stderr}"
+        return done
+
+    def sbatch(self, *options, command="true", user="sbxalice"):
+        """Submit a one-line job, and give its id."""
+        arguments = ("--parsable", "--output=/dev/null", *options, f"--wrap={command}")
+        return self.run("sbatch", *arguments, user=user).stdout.strip()
+
+    def field(self, job_id, name):
+        """One `squeue --Format` field of a job, in any state."""
+        listing = self.run("squeue", "-h", "-tall", f"-j{job_id}", f"--Format={name}:0").stdout
+        return listing.strip()
+
+    def wait(self, job_id, state, seconds=60):
+        wait_until(lambda: set(self.field(job_id, "State").split()) == {state}, seconds)
+
+    def wait_for_accounting(self, job_id, state="COMPLETED"):
+        """Wait until sacct has the whole record: a short job first shows as a stub."""
+
+        def recorded():
+            rows = self.run("sacct", "-nXP", f"-j{job_id}", "-oState,QOS").stdout.splitlines()
+            return rows and all(row.startswith(state) and "Unknown" not in row for row in rows)
+
+        wait_until(recorded)
+
+    def configure(self, *lines):
+        """Restart slurmctld with these slurm.conf lines. They last until the test ends."""
+        self.extra = lines
+        (self.etc / "extra.conf").write_text("\n".join(("# Set by a test.", *lines, "")))
+        self.sandbox("restart")
+
+    def tidy(self):
+        if job_ids := set(self.run("squeue", "-h", "-a", "-o%F").stdout.split()):
+            self.run("scancel", "-Q", *job_ids, check=False)
+            wait_until(lambda: not self.run("squeue", "-h", "-a").stdout)
+        if self.extra:
+            self.configure()
+
+
+@contextmanager
+def running_cluster():
+    # Not pytest's folder: the path must be short, and open to the cluster's users.
+    cluster = Cluster(Path(tempfile.mkdtemp(prefix="sbx", dir="/tmp")))
+    cluster.folder.chmod(0o755)
+    try:
+        cluster.sandbox("up")
+        yield cluster
+    finally:
+        cluster.sandbox("down")
+        shutil.rmtree(cluster.folder, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def slurm_session():
+    daemons = ("slurmctld", "slurmd", "slurmdbd", "munged", "mariadbd")
+    path = f"{os.environ['PATH']}:/usr/sbin"
+    if os.geteuid() != 0 or not all(shutil.which(name, path=path) for name in daemons):
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up(f"needs root, and {', '.join(daemons)}")
+    with running_cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def slurm(slurm_session, monkeypatch):
+    """Sets SLURM_CONF, so that the product's own Slurm commands reach the sandbox."""
+    monkeypatch.setenv("SLURM_CONF", str(slurm_session.etc / "slurm.conf"))
+    yield slurm_session
+    slurm_session.tidy()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "slurm_session" in item.fixturenames:
+            item.add_marker("slurm")
