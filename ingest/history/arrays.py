@@ -1,0 +1,61 @@
+"""The history's memory, laid out for compiled code."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+NO_JOB = -1
+NO_GROUP = 0  # stays empty: the group of a key that has never been seen
+
+# How a run ended. An interruption (preemption, node failure) says nothing about the job.
+COMPLETED, TIMED_OUT, OUT_OF_MEMORY, FAILED, INTERRUPTED = range(5)
+OUTCOMES = {
+    "COMPLETED": COMPLETED,
+    "TIMEOUT": TIMED_OUT,
+    "OUT_OF_MEMORY": OUT_OF_MEMORY,
+    **dict.fromkeys(("PREEMPTED", "NODE_FAIL", "BOOT_FAIL", "REQUEUED", "RESIZING"), INTERRUPTED),
+}
+
+# One a job. Moments are NaN until their event is recorded; the rest is read only after `end` is.
+RUN = np.dtype(
+    [
+        ("submit", "f8"),
+        ("start", "f8"),
+        ("end", "f8"),
+        ("log_elapsed", "f4"),
+        ("log_limit", "f4"),
+        ("log_memory", "f4"),
+        ("cpu_efficiency", "f4"),
+        ("siblings_at_submit", "i4"),
+        ("outcome", "i1"),
+        ("looked_again", "?"),  # features were kept at its start too
+    ],
+    align=True,
+)
+# One for each value of each key.
+GROUP = np.dtype(
+    [
+        ("key_hash", "i8"),
+        ("sum_of_starts", "f8"),  # of the running jobs
+        ("last_ended", "i4"),
+        ("ended", "i4"),
+        ("waiting", "i4"),
+        ("running", "i4"),
+        ("last_submitted", "i4"),
+        ("burst", "i4"),  # jobs submitted in the same instant as the last one
+        ("before_burst", "i4"),  # the last job submitted before that instant
+    ],
+    align=True,
+)
+
+
+class HistoryArrays(NamedTuple):
+    requests: NDArray[np.float64]  # (jobs, FIELDS)
+    group_of: NDArray[np.int32]  # (jobs, keys)
+    ended_before: NDArray[np.int32]  # (jobs, keys): links each group's jobs, last ended first
+    runs: NDArray[np.void]
+    groups: NDArray[np.void]
+    # (jobs, features), or no rows where features are not kept
+    at_submit: NDArray[np.float32]
+    at_start: NDArray[np.float32]

@@ -1,0 +1,85 @@
+"""The three things that happen to a job. Record them in the order of time."""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from ingest.history.arrays import INTERRUPTED, NO_GROUP, NO_JOB, HistoryArrays
+from ingest.history.features import describe_job
+from ingest.history.keys import BY_KIND, KEY_COUNT
+
+# In one instant: ends, then submissions, then starts, then the ends of what only just began.
+END, SUBMIT, START, INSTANT_END = range(4)
+EVENT = np.dtype([("moment", "f8"), ("elapsed_s", "f8"), ("job", "i4"), ("kind", "i4")])
+
+
+@njit(cache=True, nogil=True)
+def siblings_ended(history: HistoryArrays, job: int) -> int:
+    """Grows whenever a like job of the same user ends."""
+    return history.groups[history.group_of[job, BY_KIND]]["ended"]
+
+
+@njit(cache=True, nogil=True)
+def record_submit(history: HistoryArrays, job: int, now: float) -> None:
+    history.runs[job]["submit"] = now
+    history.runs[job]["siblings_at_submit"] = siblings_ended(history, job)
+    if len(history.at_submit):
+        describe_job(history, job, now, history.at_submit[job])
+    for key in range(KEY_COUNT):
+        if history.group_of[job, key] == NO_GROUP:
+            continue
+        group = history.groups[history.group_of[job, key]]
+        last = group["last_submitted"]
+        group["waiting"] += 1
+        if last == NO_JOB or history.runs[last]["submit"] < now:
+            group["burst"], group["before_burst"], group["last_submitted"] = 1, last, job
+        elif history.runs[last]["submit"] == now:
+            group["burst"], group["last_submitted"] = group["burst"] + 1, job
+
+
+@njit(cache=True, nogil=True)
+def record_start(history: HistoryArrays, job: int, now: float) -> None:
+    run = history.runs[job]
+    if len(history.at_start) and siblings_ended(history, job) > run["siblings_at_submit"]:
+        describe_job(history, job, now, history.at_start[job])
+        run["looked_again"] = True
+    run["start"] = now
+    for key in range(KEY_COUNT):
+        if history.group_of[job, key] != NO_GROUP:
+            group = history.groups[history.group_of[job, key]]
+            group["waiting"] -= 1
+            group["running"] += 1
+            group["sum_of_starts"] += now
+
+
+@njit(cache=True, nogil=True)
+def record_end(history: HistoryArrays, job: int, now: float, elapsed_s: float) -> None:
+    """Also for a job that leaves the queue without ever starting."""
+    run = history.runs[job]
+    run["end"] = now
+    started = not np.isnan(run["start"])
+    if started:
+        run["log_elapsed"] = np.log(max(elapsed_s, 1.0))
+    for key in range(KEY_COUNT):
+        if history.group_of[job, key] == NO_GROUP:
+            continue
+        group = history.groups[history.group_of[job, key]]
+        if not started:
+            group["waiting"] -= 1
+            continue
+        group["running"] -= 1
+        group["sum_of_starts"] -= run["start"]
+        if run["outcome"] != INTERRUPTED:
+            history.ended_before[job, key], group["last_ended"] = group["last_ended"], job
+            group["ended"] += 1
+
+
+@njit(cache=True, nogil=True)
+def record_events(history: HistoryArrays, events: NDArray[np.void]) -> None:
+    for event in events:
+        if event["kind"] == SUBMIT:
+            record_submit(history, event["job"], event["moment"])
+        elif event["kind"] == START:
+            record_start(history, event["job"], event["moment"])
+        else:
+            record_end(history, event["job"], event["moment"], event["elapsed_s"])

@@ -1,0 +1,135 @@
+"""Owns the history's arrays: admits jobs, and turns job table rows into events."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from ingest.history import events
+from ingest.history.arrays import (
+    FAILED,
+    GROUP,
+    NO_GROUP,
+    NO_JOB,
+    OUTCOMES,
+    RUN,
+    HistoryArrays,
+)
+from ingest.history.features import FEATURE_COUNT, describe
+from ingest.history.keys import FIELDS, KEY_COUNT, LIMIT, encode_jobs, encode_request, hash_keys
+from ingest.request import Request
+
+
+def cpu_efficiency(jobs: pd.DataFrame) -> pd.Series:
+    """The share of its cores' time that each job spent computing."""
+    core_s = jobs.elapsed_s * jobs.allocated_cpus.fillna(jobs.cpus)
+    return (jobs.cpu_s / core_s.where(core_s > 0)).clip(0, 1)
+
+
+class History:
+    """Jobs are numbered as they are admitted. Nothing is known of one until its events are recorded.
+
+    Args:
+        keep_features: Keep each job's features as they were at submit, which training needs.
+    """
+
+    def __init__(self, jobs: pd.DataFrame, keep_features: bool = False) -> None:
+        self.size = 0
+        self._keep_features = keep_features
+        self._group_of_hash = {0: NO_GROUP}
+        self.arrays = HistoryArrays(
+            requests=np.empty((0, len(FIELDS))),
+            group_of=np.empty((0, KEY_COUNT), np.int32),
+            ended_before=np.empty((0, KEY_COUNT), np.int32),
+            runs=np.empty(0, RUN),
+            groups=np.empty(0, GROUP),
+            at_submit=np.empty((0, FEATURE_COUNT), np.float32),
+            at_start=np.empty((0, FEATURE_COUNT), np.float32),
+        )
+        self.admit(jobs)
+
+    def admit(self, jobs: pd.DataFrame) -> NDArray[np.int64]:
+        """Give new jobs their numbers."""
+        requests = encode_jobs(jobs)
+        which, hashes = pd.factorize(hash_keys(requests).ravel())
+        known = self._group_of_hash
+        groups = np.array([known.setdefault(key, len(known)) for key in hashes.tolist()], np.int32)
+        numbers = np.arange(self.size, self.size + len(jobs))
+        self.size += len(jobs)
+        self._make_room()
+        self.arrays.groups["key_hash"][groups] = hashes
+        self.arrays.requests[numbers] = requests
+        self.arrays.group_of[numbers] = groups[which].reshape(-1, KEY_COUNT)
+        self.arrays.runs["log_limit"][numbers] = np.log(requests[:, LIMIT])
+        self._note_outcomes(jobs, numbers)
+        return numbers
+
+    def unrecorded_events(self, jobs: pd.DataFrame, numbers: NDArray[np.int64]) -> NDArray[np.void]:
+        """What the rows say has happened that the history does not know yet, in order."""
+        submit = jobs.submit.to_numpy()
+        start = np.maximum(jobs.start.to_numpy(), submit)  # clocks disagree; causes come first
+        began = np.fmax(start, submit)
+        end = np.maximum(jobs.end.to_numpy(), began)
+        runs = self.arrays.runs[numbers]
+        is_open = np.isnan(runs["end"])
+        self._note_outcomes(jobs[is_open], numbers[is_open])
+        found = np.empty((3, len(jobs)), events.EVENT)
+        found["moment"], found["job"] = (submit, start, end), numbers
+        found["elapsed_s"] = jobs.elapsed_s.fillna(pd.Series(end - start, jobs.index))
+        found["kind"][0], found["kind"][1] = events.SUBMIT, events.START
+        found["kind"][2] = np.where(end > began, events.END, events.INSTANT_END)
+        unknown = np.isnan([runs["submit"], runs["start"], runs["end"]])
+        found = found[unknown & is_open & ~np.isnan(found["moment"])]
+        return found[np.lexsort((found["kind"], found["moment"]))]
+
+    def record(self, jobs: pd.DataFrame, until: float = np.inf) -> None:
+        """Record what happened up to a moment to `jobs`, the table that the history was made from."""
+        found = self.unrecorded_events(jobs, np.arange(len(jobs)))
+        events.record_events(self.arrays, found[found["moment"] <= until])
+
+    def describe(
+        self, request: Request, now: float
+    ) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
+        """The features and groups of a job that is being submitted. Changes nothing."""
+        encoded = encode_request(request)
+        hashes = hash_keys(encoded)[0].tolist()
+        groups = np.array([self._group_of_hash.get(key, NO_GROUP) for key in hashes], np.int32)
+        features = np.empty(FEATURE_COUNT, np.float32)
+        describe(self.arrays, encoded[0], groups, 0.0, float(now), features)
+        return features, groups
+
+    def _note_outcomes(self, jobs: pd.DataFrame, numbers: NDArray[np.int64]) -> None:
+        runs = self.arrays.runs
+        which, states = pd.factorize(jobs.state, use_na_sentinel=False)
+        runs["outcome"][numbers] = np.array([OUTCOMES.get(state, FAILED) for state in states])[
+            which
+        ]
+        runs["cpu_efficiency"][numbers] = cpu_efficiency(jobs)
+        runs["log_memory"][numbers] = np.log(jobs.peak_mem_mb.where(jobs.peak_mem_mb > 0))
+
+    def _make_room(self) -> None:
+        blank_run, blank_group = np.zeros((), RUN), np.zeros((), GROUP)
+        for moment in ("submit", "start", "end", "log_elapsed"):
+            blank_run[moment] = np.nan
+        for link in ("last_ended", "last_submitted", "before_burst"):
+            blank_group[link] = NO_JOB
+        old, kept = self.arrays, self.size if self._keep_features else 0
+        self.arrays = HistoryArrays(
+            requests=grown(old.requests, self.size),
+            group_of=grown(old.group_of, self.size),
+            ended_before=grown(old.ended_before, self.size),
+            runs=grown(old.runs, self.size, blank_run),
+            groups=grown(old.groups, len(self._group_of_hash), blank_group),
+            at_submit=grown(old.at_submit, kept),
+            at_start=grown(old.at_start, kept),
+        )
+
+
+def grown(array: NDArray, rows: int, blank: object = None) -> NDArray:
+    """`array` with room for `rows`. Growing by a quarter keeps appends linear in all."""
+    if rows <= len(array):
+        return array
+    larger = np.zeros((max(rows, len(array) * 5 // 4), *array.shape[1:]), array.dtype)
+    larger[: len(array)] = array
+    if blank is not None:
+        larger[len(array) :] = blank
+    return larger
