@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import atexit
 import os
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import forecast
 import ingest
+import policies
 
 if TYPE_CHECKING:
     from scheduler_ext.config import Config
@@ -28,6 +31,7 @@ class State:
         chosen = folder or os.environ.get("WALLTIME_STATE") or default_folder()
         self.folder = Path(chosen).expanduser().absolute()
         self.config_file = self.folder / "walltime.toml"
+        self.marks_file = self.folder / "marks.json"
 
     @cached_property
     def config(self) -> Config:
@@ -39,6 +43,10 @@ class State:
     def settings(self) -> forecast.Settings:
         return forecast.Settings(**self.config.model.model_dump(exclude={"max_age_days"}))
 
+    @property
+    def socket(self) -> Path:
+        return self.folder / self.config.service.socket
+
     def private_file(self, name: str) -> Path:
         """A file in the folder, made empty if missing, that only its owner can read."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -46,12 +54,26 @@ class State:
         # Opening an existing database only to close it would drop this process's SQLite locks.
         if not path.exists():
             path.touch(mode=0o600)
+            self._hand_over(path)
         return path
 
     def private_folder(self, name: str) -> Path:
         for path in (self.folder, self.folder / name):
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return self.folder / name
+        self._hand_over(path)
+        atexit.register(self._hand_over, path)
+        return path
+
+    def _hand_over(self, path: Path) -> None:
+        """What root makes here, by running a command by hand, the service's user must still read."""
+        with suppress(OSError):
+            owner = self.folder.stat()
+            for made in (path, *path.rglob("*")) if os.geteuid() == 0 and owner.st_uid else ():
+                os.lchown(made, owner.st_uid, owner.st_gid)
+
+    def policy(self) -> policies.Policy:
+        file = self.config.policy_file
+        return policies.Policy.load(self.folder / file) if file else policies.Policy()
 
     def store(self) -> ingest.Store:
         if secret := self.config.store_url:
