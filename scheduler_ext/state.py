@@ -65,11 +65,12 @@ class State:
         return path
 
     def _hand_over(self, path: Path) -> None:
-        """What root makes here, by running a command by hand, the service's user must still read."""
+        """The service's user must still read what root makes here with a command run by hand."""
         with suppress(OSError):
             owner = self.folder.stat()
-            for made in (path, *path.rglob("*")) if os.geteuid() == 0 and owner.st_uid else ():
-                os.lchown(made, owner.st_uid, owner.st_gid)
+            if os.geteuid() == 0 and owner.st_uid and not path.is_symlink():
+                for made in (path, *path.rglob("*")):
+                    os.lchown(made, owner.st_uid, owner.st_gid)
 
     def policy(self) -> policies.Policy:
         file = self.config.policy_file

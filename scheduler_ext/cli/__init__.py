@@ -1,6 +1,5 @@
 """The `walltime` command. Its modules import the libraries late, so that `--help` is instant."""
 
-import os
 import sys
 
 import typer
@@ -17,12 +16,10 @@ for module in (suggest, records, forecasts, schedules, nightly, admin):
 @app.callback()
 def walltime(state: StateOption = None) -> None:
     """Learn how long Slurm jobs run, advise time limits, and improve backfill."""
-    if state:
-        os.environ["WALLTIME_STATE"] = str(state)
 
 
 def main() -> None:
     try:
-        app()
+        app(prog_name="walltime")
     except (WalltimeError, OSError) as error:
         sys.exit(f"walltime: {error}")

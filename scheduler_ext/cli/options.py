@@ -1,14 +1,32 @@
 """Options that several commands share."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from scheduler_ext.state import State
+
+
+def _use_state(folder: Path | None) -> Path | None:
+    """Lets `--state` stand before or after the command's name."""
+    if folder:
+        os.environ["WALLTIME_STATE"] = str(folder)
+    # Slurm's user has no home, and compiled kernels must be cached somewhere.
+    if not os.access(os.path.expanduser("~"), os.W_OK):  # noqa: PTH111
+        os.environ["XDG_CACHE_HOME"] = str(State().folder / "cache")
+    return folder
+
+
 StateOption = Annotated[
     Path | None,
     typer.Option(
-        "--state", envvar="WALLTIME_STATE", metavar="DIR", help="Folder of the store and models."
+        "--state",
+        envvar="WALLTIME_STATE",
+        metavar="DIR",
+        callback=_use_state,
+        help="Folder of the store and models.",
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]

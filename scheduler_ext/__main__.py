@@ -1,0 +1,3 @@
+from scheduler_ext.cli import main
+
+main()
