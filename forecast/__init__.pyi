@@ -2,3 +2,13 @@ from .answers import Forecast as Forecast
 from .answers import PastJob as PastJob
 from .answers import Verdict as Verdict
 from .settings import Settings as Settings
+from .kernel import blank_model_arrays as blank_model_arrays
+from .kernel import new_workspace as new_workspace
+from .model import Model as Model
+from .scores import Scores as Scores
+from .scores import score_forecasts as score_forecasts
+from .training import fit_model as fit_model
+from .training import last_moment as last_moment
+from .training import train as train
+from .walk import forecast_since as forecast_since
+from .walk import walk_forward as walk_forward

@@ -1,5 +1,6 @@
 """The few choices that a site makes about the model."""
 
+import os
 from dataclasses import dataclass
 
 
@@ -11,3 +12,7 @@ class Settings:
     window_jobs: int = 400_000
     seed: int = 0
     threads: int = -1  # -1: every core
+
+    @property
+    def workers(self) -> int:
+        return self.threads if self.threads > 0 else len(os.sched_getaffinity(0))

@@ -3,3 +3,8 @@ from .jobs import job_table as job_table
 from .request import Request as Request
 from .request import Wishes as Wishes
 from .history.state import History as History
+from .reading import Reading as Reading
+from .reading import read_jobs as read_jobs
+from .tally import Tally as Tally
+from .history.observations import Observations as Observations
+from .history.observations import observations as observations

@@ -23,11 +23,13 @@ RUN = np.dtype(
         ("submit", "f8"),
         ("start", "f8"),
         ("end", "f8"),
+        ("attempt", "u8"),  # a hash of its id and submit time
         ("log_elapsed", "f4"),
         ("log_limit", "f4"),
         ("log_memory", "f4"),
         ("cpu_efficiency", "f4"),
         ("siblings_at_submit", "i4"),
+        ("first_of_day", "i4"),  # its user's first job of that day: one day's jobs stand together
         ("outcome", "i1"),
         ("looked_again", "?"),  # features were kept at its start too
     ],

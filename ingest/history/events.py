@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from ingest.history.arrays import INTERRUPTED, NO_GROUP, NO_JOB, HistoryArrays
 from ingest.history.features import describe_job
-from ingest.history.keys import BY_KIND, KEY_COUNT
+from ingest.history.keys import BY_KIND, BY_USER, KEY_COUNT
 
 # In one instant: ends, then submissions, then starts, then the ends of what only just began.
 END, SUBMIT, START, INSTANT_END = range(4)
@@ -23,6 +23,9 @@ def siblings_ended(history: HistoryArrays, job: int) -> int:
 def record_submit(history: HistoryArrays, job: int, now: float) -> None:
     history.runs[job]["submit"] = now
     history.runs[job]["siblings_at_submit"] = siblings_ended(history, job)
+    before = history.groups[history.group_of[job, BY_USER]]["last_submitted"]
+    same_day = before != NO_JOB and history.runs[before]["submit"] // 86400 == now // 86400
+    history.runs[job]["first_of_day"] = history.runs[before]["first_of_day"] if same_day else job
     if len(history.at_submit):
         describe_job(history, job, now, history.at_submit[job])
     for key in range(KEY_COUNT):

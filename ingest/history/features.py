@@ -19,17 +19,34 @@ _OF_GROUP = (
     "since_end", "since_its_submit", "waiting", "running", "running_for", "since_submit",
     "previous",
 )  # fmt: skip
-_OF_USAGE = ("last_efficiency", "mean_efficiency", "last_memory", "most_memory")
+# "like" is the closest key that has an ended job. A gap is the first named minus the second.
+_OF_LIKE = (
+    "key", "last_limit_gap", "median_limit_gap", "longest_limit_gap", "shortest_limit_gap",
+    "trend_limit_gap", "last_median_gap", "last_step", "range", "previous_last_gap",
+)  # fmt: skip
+_OF_USAGE = (
+    "last_efficiency", "mean_efficiency", "memories", "last_memory", "most_memory", "mean_memory",
+    "memory_spread",
+)  # fmt: skip
+_CLOSEST_FIRST = (
+    keys.BY_EXACT, keys.BY_REQUEST, keys.BY_KIND, keys.BY_LIMIT, keys.BY_STEM, keys.BY_USER,
+)  # fmt: skip
 _USAGE_KEYS = (keys.BY_STEM, keys.BY_KIND, keys.BY_EXACT)
 _LABEL_KEYS = (keys.BY_USER, keys.BY_STEM, keys.BY_KIND, keys.BY_REQUEST, keys.BY_EXACT)
 FEATURE_NAMES = (
     *_OF_REQUEST,
-    *(f"{key}_{name}" for key in keys.KEYS for name in _OF_GROUP),
+    *(f"{key}_{name}" for key in (*keys.KEYS, "like") for name in _OF_GROUP),
+    *(f"like_{name}" for name in _OF_LIKE),
+    "kind_chained",
     *(f"{list(keys.KEYS)[key]}_{name}" for key in _USAGE_KEYS for name in _OF_USAGE),
 )
 FEATURE_COUNT = len(FEATURE_NAMES)
+column = FEATURE_NAMES.index
 _FIRST_GROUP, _GROUP_WIDTH = len(_OF_REQUEST), len(_OF_GROUP)
-_FIRST_USAGE, _USAGE_WIDTH = _FIRST_GROUP + keys.KEY_COUNT * _GROUP_WIDTH, len(_OF_USAGE)
+_FIRST_LIKE, _CHAINED = column("like_ended"), column("kind_chained")
+FIRST_USAGE, _USAGE_WIDTH = _CHAINED + 1, len(_OF_USAGE)
+_PROMPTLY_S = 600  # a script resubmits within this time; a person rarely does
+_LINKS_OF_A_CHAIN, _TIMEOUTS_ON_PURPOSE = 2, 6
 _LABELS = 2**24  # as many whole numbers as a float32 tells apart
 
 
@@ -57,14 +74,17 @@ def describe(
     out[6], out[7] = np.log1p(request[keys.SIZE_HINT]), _log_age(waited_s)
     out[8], out[9] = now % 86400 // 3600, request[keys.PARTITION] % _LABELS
     for place, key in enumerate(_LABEL_KEYS):
-        out[10 + place] = history.groups[groups[key]]["key_hash"] % _LABELS
+        if history.groups[groups[key]]["ended"]:
+            out[10 + place] = history.groups[groups[key]]["key_hash"] % _LABELS
     ordered = np.empty(RECENT, np.float32)
     for key in range(keys.KEY_COUNT):
         first = _FIRST_GROUP + key * _GROUP_WIDTH
         _describe_ended(history, groups[key], key, now, ordered, out[first:])
         _describe_open(history, groups[key], now, out[first + 17 :])
+    _describe_like(out)
+    out[_CHAINED] = _runs_to_limit_by_design(history, groups[keys.BY_KIND])
     for place, key in enumerate(_USAGE_KEYS):
-        _describe_usage(history, groups[key], key, out[_FIRST_USAGE + place * _USAGE_WIDTH :])
+        _describe_usage(history, groups[key], key, out[FIRST_USAGE + place * _USAGE_WIDTH :])
 
 
 @njit(cache=True, nogil=True, inline="always")
@@ -136,9 +156,52 @@ def _describe_open(
 
 
 @njit(cache=True, nogil=True, inline="always")
+def _describe_like(out: NDArray[np.float32]) -> None:
+    for closeness, key in enumerate(_CLOSEST_FIRST):
+        first = _FIRST_GROUP + key * _GROUP_WIDTH
+        if out[first]:
+            for place in range(_GROUP_WIDTH):
+                out[_FIRST_LIKE + place] = out[first + place]
+            last, second_last, trend = out[first + 1], out[first + 2], out[first + 4]
+            median, shortest, longest = out[first + 5], out[first + 6], out[first + 7]
+            gaps = out[_FIRST_LIKE + _GROUP_WIDTH :]
+            gaps[0] = closeness
+            for place, value in enumerate((last, median, longest, shortest, trend)):
+                gaps[1 + place] = value - out[0]
+            gaps[6], gaps[7], gaps[8] = last - median, abs(last - second_last), longest - shortest
+            gaps[9] = out[first + _GROUP_WIDTH - 1] - last
+            break
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _runs_to_limit_by_design(history: HistoryArrays, group: int) -> bool:
+    """Most runs time out, one after another, and the next follows at once or is never longer.
+
+    The tasks of an array that all timed out together are no such evidence.
+    """
+    job, newer = history.groups[group]["last_ended"], NO_JOB
+    count = timeouts = in_turn = links = 0
+    while job != NO_JOB and count < RECENT:
+        run = history.runs[job]
+        if run["outcome"] == TIMED_OUT:
+            timeouts += 1
+            if newer == NO_JOB:
+                newer, in_turn = job, 1
+            elif history.runs[newer]["start"] >= run["end"]:
+                if not history.runs[newer]["log_limit"] > run["log_limit"]:
+                    in_turn += 1
+                    links += history.runs[newer]["submit"] <= run["end"] + _PROMPTLY_S
+                newer = job
+        count, job = count + 1, history.ended_before[job, keys.BY_KIND]
+    repeated = links >= _LINKS_OF_A_CHAIN or in_turn >= _TIMEOUTS_ON_PURPOSE
+    return repeated and 3 * timeouts >= 2 * count
+
+
+@njit(cache=True, nogil=True, inline="always")
 def _describe_usage(history: HistoryArrays, group: int, key: int, out: NDArray[np.float32]) -> None:
     job = history.groups[group]["last_ended"]
     weight, weights, efficiency = 1.0, 0.0, 0.0
+    memories, total, squares = 0, 0.0, 0.0
     for _ in range(RECENT):
         if job == NO_JOB:
             break
@@ -149,9 +212,14 @@ def _describe_usage(history: HistoryArrays, group: int, key: int, out: NDArray[n
             efficiency += weight * run["cpu_efficiency"]
             weights, weight = weights + weight, weight * 0.75
         if not np.isnan(run["log_memory"]):
-            if np.isnan(out[2]):
-                out[2] = out[3] = run["log_memory"]
-            out[3] = max(out[3], run["log_memory"])
+            memory = np.float64(run["log_memory"])
+            if not memories:
+                out[3] = out[4] = memory
+            out[4] = max(out[4], memory)
+            memories, total, squares = memories + 1, total + memory, squares + memory**2
         job = history.ended_before[job, key]
     if weights:
         out[1] = efficiency / weights
+    if memories:
+        out[2], out[5] = memories, total / memories
+        out[6] = np.sqrt(max(squares / memories - (total / memories) ** 2, 0.0))

@@ -1,22 +1,50 @@
 """Owns the history's arrays: admits jobs, and turns job table rows into events."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ingest.history import events
+from ingest.history import events, keys
 from ingest.history.arrays import (
     FAILED,
     GROUP,
     NO_GROUP,
     NO_JOB,
+    OUT_OF_MEMORY,
     OUTCOMES,
     RUN,
     HistoryArrays,
 )
 from ingest.history.features import FEATURE_COUNT, describe
-from ingest.history.keys import FIELDS, KEY_COUNT, LIMIT, encode_jobs, encode_request, hash_keys
+from ingest.history.keys import (
+    BY_STEM,
+    BY_USER,
+    FIELDS,
+    KEY_COUNT,
+    LIMIT,
+    encode_jobs,
+    encode_request,
+    hash_keys,
+)
 from ingest.request import Request
+
+_SITE_FIELDS = [keys.ACCOUNT, keys.PARTITION, keys.WORK_DIR, keys.CPUS, keys.NODES, keys.MEMORY]
+_DEFAULTED = np.array([*_SITE_FIELDS, LIMIT])
+
+
+class Described(NamedTuple):
+    features: NDArray[np.float32]
+    request: NDArray[np.float64]  # its FIELDS, with the gaps filled
+    groups: NDArray[np.int32]
+
+
+def attempts(jobs: pd.DataFrame) -> NDArray[np.uint64]:
+    """What tells one attempt from every other, the same in every process."""
+    return pd.util.hash_pandas_object(
+        jobs[["job_id", "submit"]], index=False, categorize=False
+    ).to_numpy()
 
 
 def cpu_efficiency(jobs: pd.DataFrame) -> pd.Series:
@@ -26,7 +54,7 @@ def cpu_efficiency(jobs: pd.DataFrame) -> pd.Series:
 
 
 class History:
-    """Jobs are numbered as they are admitted. Nothing is known of one until its events are recorded.
+    """Jobs are numbered as they are admitted. One is known only as its events are recorded.
 
     Args:
         keep_features: Keep each job's features as they were at submit, which training needs.
@@ -35,6 +63,7 @@ class History:
     def __init__(self, jobs: pd.DataFrame, keep_features: bool = False) -> None:
         self.size = 0
         self._keep_features = keep_features
+        self._never_recorded = np.array([*_SITE_FIELDS, keys.NAME, keys.STEM])
         self._group_of_hash = {0: NO_GROUP}
         self.arrays = HistoryArrays(
             requests=np.empty((0, len(FIELDS))),
@@ -60,6 +89,9 @@ class History:
         self.arrays.requests[numbers] = requests
         self.arrays.group_of[numbers] = groups[which].reshape(-1, KEY_COUNT)
         self.arrays.runs["log_limit"][numbers] = np.log(requests[:, LIMIT])
+        self.arrays.runs["attempt"][numbers] = attempts(jobs)
+        unknown = self._never_recorded
+        self._never_recorded = unknown[np.isnan(requests[:, unknown]).all(axis=0)]
         self._note_outcomes(jobs, numbers)
         return numbers
 
@@ -86,25 +118,47 @@ class History:
         found = self.unrecorded_events(jobs, np.arange(len(jobs)))
         events.record_events(self.arrays, found[found["moment"] <= until])
 
-    def describe(
-        self, request: Request, now: float
-    ) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
-        """The features and groups of a job that is being submitted. Changes nothing."""
+    def describe(self, request: Request, now: float) -> Described:
+        """A job that is being submitted. Changes nothing.
+
+        What the request leaves to the site's defaults is taken from the user's last such job, and
+        what no record has is ignored: either would hide the job's own history.
+        """
         encoded = encode_request(request)
-        hashes = hash_keys(encoded)[0].tolist()
-        groups = np.array([self._group_of_hash.get(key, NO_GROUP) for key in hashes], np.int32)
+        groups = self._groups_of(encoded)
+        last_jobs = self.arrays.groups["last_submitted"][groups[[BY_STEM, BY_USER]]]
+        if (last_jobs != NO_JOB).any():
+            asked = encoded[0, _DEFAULTED]
+            usual = self.arrays.requests[last_jobs[last_jobs != NO_JOB][0], _DEFAULTED]
+            encoded[0, _DEFAULTED] = np.where(np.isnan(asked), usual, asked)
+            encoded[0, self._never_recorded] = np.nan
+            groups = self._groups_of(encoded)
         features = np.empty(FEATURE_COUNT, np.float32)
         describe(self.arrays, encoded[0], groups, 0.0, float(now), features)
-        return features, groups
+        return Described(features, encoded[0], groups)
+
+    def last_ended(self, groups: NDArray[np.int32], key: int, count: int) -> list[int]:
+        """The numbers of a group's jobs, last ended first."""
+        found, job = list[int](), int(self.arrays.groups["last_ended"][groups[key]])
+        while job != NO_JOB and len(found) < count:
+            found.append(job)
+            job = int(self.arrays.ended_before[job, key])
+        return found
+
+    def _groups_of(self, encoded: NDArray[np.float64]) -> NDArray[np.int32]:
+        hashes = hash_keys(encoded)[0].tolist()
+        return np.array([self._group_of_hash.get(key, NO_GROUP) for key in hashes], np.int32)
 
     def _note_outcomes(self, jobs: pd.DataFrame, numbers: NDArray[np.int64]) -> None:
         runs = self.arrays.runs
         which, states = pd.factorize(jobs.state, use_na_sentinel=False)
-        runs["outcome"][numbers] = np.array([OUTCOMES.get(state, FAILED) for state in states])[
-            which
-        ]
+        outcomes = np.array([OUTCOMES.get(state, FAILED) for state in states], np.int8)[which]
+        runs["outcome"][numbers] = outcomes
         runs["cpu_efficiency"][numbers] = cpu_efficiency(jobs)
-        runs["log_memory"][numbers] = np.log(jobs.peak_mem_mb.where(jobs.peak_mem_mb > 0))
+        # A job killed for its memory needed more than it had. One that crashed shows nothing.
+        granted = (jobs.mem_mb / jobs.nodes.fillna(1)).where(outcomes == OUT_OF_MEMORY)
+        needed = np.fmax(jobs.peak_mem_mb, granted).where(outcomes != FAILED)
+        runs["log_memory"][numbers] = np.log(needed.where(needed > 0))
 
     def _make_room(self) -> None:
         blank_run, blank_group = np.zeros((), RUN), np.zeros((), GROUP)

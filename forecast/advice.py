@@ -1,0 +1,92 @@
+"""The time limit to advise, compiled.
+
+A job gets a ladder of offers, from bold to cautious. Calibration says which rung has been keeping
+the promised risk, and that rung's offer is the advice.
+"""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from forecast.answers import Verdict
+from forecast.kernel import ModelArrays, Workspace, read_needed, timeout_risk
+from ingest.history.arrays import TIMED_OUT
+from ingest.history.features import column
+
+# Each rung reads the needed curve at one risk, and adds a margin.
+RUNG_RISKS = np.array([0.3, 0.2, 0.13, 0.09, 0.06, 0.045, 0.033, 0.024, 0.017, 0.011, 0.006, 0.003])
+_MARGINS = np.array([1.02, 1.02, 1.02, 1.03, 1.04, 1.05, 1.07, 1.1, 1.15, 1.25, 1.5, 2])
+RUNGS = len(RUNG_RISKS)
+NO_RUNG = -1
+WORTH_SHORTENING = 0.9  # of the request
+GROWTH = 1.5  # of the time or memory that a job was killed at
+
+ADVICE = np.dtype(
+    [
+        ("needed_s", "f4", RUNGS),  # each rung's time, whatever the request; inf: more than seen
+        ("offers_s", "f4", RUNGS),  # inf where that rung would keep the request
+        ("typical_s", "f4"),
+        ("timeout_risk", "f4"),
+        ("least_s", "f4"),  # after a timeout, the least to ask for; else 0
+        ("obstacle", "i4"),  # the verdict that rules out any change, or _NONE
+    ]
+)
+VERDICTS = tuple(Verdict)
+_NONE = -1
+SHORTEN, EXTEND, ABOUT_RIGHT, THIN_HISTORY, UNSUPPORTED, RUNS_TO_LIMIT = map(
+    VERDICTS.index,
+    (
+        Verdict.SHORTEN,
+        Verdict.EXTEND,
+        Verdict.ABOUT_RIGHT,
+        Verdict.THIN_HISTORY,
+        Verdict.UNSUPPORTED,
+        Verdict.RUNS_TO_LIMIT,
+    ),
+)
+
+_MEDIAN = np.array([0.5])
+_FEWEST_ENDED = 3
+_PROBABLY = 0.5
+_USER_ENDED, _CHAINED = column("user_ended"), column("kind_chained")
+_LAST_OUTCOME, _LAST = column("kind_last_outcome"), column("kind_last")
+
+
+@njit(cache=True, nogil=True)
+def write_offers(
+    model: ModelArrays, features: NDArray[np.float32], limit_s: float, work: Workspace, out: np.void
+) -> None:
+    """Fill one ADVICE record from the curves that `work` holds."""
+    needed_s, offers_s = out["needed_s"], out["offers_s"]
+    read_needed(work, _MEDIAN, needed_s)
+    out["typical_s"], out["timeout_risk"] = needed_s[0], timeout_risk(model, work, limit_s)
+    timed_out = features[_LAST_OUTCOME] == TIMED_OUT
+    out["least_s"] = GROWTH * np.rint(np.exp(features[_LAST]) / 60) * 60 if timed_out else 0
+    out["obstacle"] = _NONE
+    if features[_CHAINED]:
+        out["obstacle"] = RUNS_TO_LIMIT
+    elif features[_USER_ENDED] < _FEWEST_ENDED:
+        out["obstacle"] = THIN_HISTORY
+    read_needed(work, RUNG_RISKS, needed_s)
+    for rung in range(RUNGS):
+        needed_s[rung] = np.ceil(max(needed_s[rung] * _MARGINS[rung], out["least_s"]) / 60) * 60
+        worth_it = out["obstacle"] == _NONE and not needed_s[rung] > WORTH_SHORTENING * limit_s
+        offers_s[rung] = needed_s[rung] if worth_it else np.inf
+
+
+@njit(cache=True, nogil=True)
+def decide_limit(advice: np.void, rung: int, limit_s: float, longest_s: float) -> tuple[int, float]:
+    """The verdict's place in VERDICTS, and the limit to ask for, at most `longest_s`."""
+    if advice["obstacle"] != _NONE:
+        return advice["obstacle"], limit_s
+    if rung != NO_RUNG and np.isfinite(advice["offers_s"][rung]):
+        return SHORTEN, min(advice["offers_s"][rung], longest_s)
+    doomed = advice["least_s"] > 0.95 * GROWTH * limit_s  # no more time than was just too little
+    if doomed or advice["timeout_risk"] >= _PROBABLY:
+        longer_s = max(advice["least_s"], GROWTH * limit_s)
+        if np.isfinite(advice["needed_s"][rung]):
+            longer_s = max(longer_s, advice["needed_s"][rung])
+        longer_s = min(np.ceil(longer_s / 60) * 60, longest_s)
+        return (EXTEND, longer_s) if longer_s > limit_s else (UNSUPPORTED, limit_s)
+    tight = advice["typical_s"] >= limit_s / 2
+    return (ABOUT_RIGHT if tight else UNSUPPORTED), limit_s

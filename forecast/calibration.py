@@ -1,0 +1,102 @@
+"""Which rung of advice has been keeping which risk, by the outcomes of recent jobs."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numba import njit
+from numpy.typing import NDArray
+
+from forecast.advice import NO_RUNG, RUNG_RISKS, RUNGS
+from ingest.history.arrays import COMPLETED
+
+GIVEN = RUNGS  # after a job's offers comes the one that it was given; inf: none. NaN: not tried.
+TRIAL_WIDTH = RUNGS + 1
+
+_MEMORY_JOBS = 30_000
+_HALF_LIFE_S = 21 * 86_400.0
+_PRIOR_JOBS, _PRIOR_DOUBT = 20.0, 2.0  # until shown otherwise, a rung misses twice what it claims
+_STANDARD_ERRORS = 0.5
+
+
+class Calibration(NamedTuple):
+    """Each is (TRIAL_WIDTH,), with old jobs counting less."""
+
+    missed: NDArray[np.float64]
+    tested: NDArray[np.float64]
+    scatter: NDArray[np.float64]  # the standard error of `missed`
+
+    def rung_for(self, risk: float) -> int:
+        """The boldest rung that, like the next one, keeps the risk with something to spare."""
+        missed, tested, scatter = (values[:RUNGS] for values in self)
+        doubted = _PRIOR_JOBS * _PRIOR_DOUBT * RUNG_RISKS
+        keeps = missed + doubted + _STANDARD_ERRORS * scatter <= risk * (tested + _PRIOR_JOBS)
+        keeps[:-1] &= keeps[1:]
+        return int(keeps.argmax()) if keeps.any() else NO_RUNG
+
+    def measured_risk(self) -> tuple[float | None, int]:
+        """Of the advice that was given, and how many jobs have put it to the test."""
+        tested = self.tested[GIVEN]
+        return (float(self.missed[GIVEN] / tested) if tested else None), round(tested)
+
+
+def no_trials(jobs: int) -> NDArray[np.float32]:
+    return np.full((jobs, TRIAL_WIDTH), np.nan, np.float32)
+
+
+def as_trials(offers_s: NDArray[np.float32], rung: int) -> NDArray[np.float32]:
+    given_s = np.full(len(offers_s), np.inf, np.float32) if rung == NO_RUNG else offers_s[:, rung]
+    return np.column_stack([offers_s, given_s])
+
+
+def adopt(
+    trials: NDArray[np.float32],
+    runs: NDArray[np.void],
+    attempts: NDArray[np.uint64],
+    offers_s: NDArray[np.float32],
+) -> None:
+    """Take a model's own trials for those of `runs` that have none yet."""
+    if len(attempts):
+        first = max(len(runs) - _MEMORY_JOBS, 0)
+        jobs = first + np.flatnonzero(np.isnan(trials[first : len(runs), 0]))
+        theirs = pd.Series(np.arange(len(attempts)), attempts).groupby(level=0).last()
+        places = theirs.reindex(runs["attempt"][jobs], fill_value=-1).to_numpy()
+        trials[jobs[places >= 0]] = offers_s[places[places >= 0]]
+
+
+def calibrate(runs: NDArray[np.void], trials: NDArray[np.float32], now: float) -> Calibration:
+    """`runs` are the history's, up to the newest job submitted; `trials` has a row for each."""
+    return Calibration(*_tally(runs, trials, max(len(runs) - _MEMORY_JOBS, 0), float(now)))
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _tally(
+    runs: NDArray[np.void], trials: NDArray[np.float32], first: int, now: float
+) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]:
+    """A job counts once its offer would have run out; any sooner, short jobs would flatter us.
+
+    One that failed before then says nothing. A user's jobs of one day miss together, so the
+    scatter is that of such days.
+    """
+    day_of = np.full(len(runs) - first, -1, np.int32)
+    days = np.empty((len(runs) - first, 2, TRIAL_WIDTH))
+    count = 0
+    for job in range(first, len(runs)):
+        run = runs[job]
+        if np.isnan(trials[job, 0]) or np.isnan(run["start"]):
+            continue
+        leader = min(max(run["first_of_day"], first), job) - first
+        if day_of[leader] < 0:
+            day_of[leader], days[count], count = count, 0, count + 1
+        day, since_s = days[day_of[leader]], now - run["start"]
+        weight = 0.5 ** (since_s / _HALF_LIFE_S)
+        held_s = since_s if np.isnan(run["end"]) else np.rint(np.exp(run["log_elapsed"]))
+        for rung in range(TRIAL_WIDTH):
+            if trials[job, rung] < since_s:
+                missed = held_s > trials[job, rung]
+                day[0, rung] += weight * missed
+                day[1, rung] += weight * (missed or run["outcome"] == COMPLETED)
+    missed_in, tested_in = days[:count, 0], days[:count, 1]
+    all_missed, all_tested = missed_in.sum(axis=0), tested_in.sum(axis=0)
+    expected = tested_in * (all_missed / np.maximum(all_tested, 1e-9))
+    return all_missed, all_tested, np.sqrt(((missed_in - expected) ** 2).sum(axis=0))

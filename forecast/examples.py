@@ -1,0 +1,70 @@
+"""The rows that a model learns from: what a history knows at a moment, thinned to a set size."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from forecast.settings import Settings
+from ingest import History
+from ingest.history.arrays import INTERRUPTED
+
+_POOL_ROWS = 60_000
+_RECENT_DAYS = 14.0  # a job this old counts half, and one twice as old a third
+_BURST_DAMPING = 0.25  # n jobs of one user and day count as n ** (1 - this)
+_LATER_LOOK = 0.5  # the weight of a job as seen at its start, beside 1 at submit
+
+
+class Examples(NamedTuple):
+    """In order of time held, ended before running at a tie. A job may stand twice."""
+
+    features: NDArray[np.float32]
+    jobs: NDArray[np.int64]  # numbers in the history
+    at_submit: NDArray[np.bool_]  # else as seen at its start
+    log_times: NDArray[np.float32]
+    ended: NDArray[np.bool_]
+    outcomes: NDArray[np.int8]  # INTERRUPTED while running
+    weights: NDArray[np.float64]
+
+
+def started_jobs(history: History, settings: Settings, now: float) -> NDArray[np.int64]:
+    """The numbers of the training window's jobs."""
+    start = history.arrays.runs["start"][: history.size]
+    return np.flatnonzero(start >= now - settings.window_days * 86_400)[-settings.window_jobs :]
+
+
+def chances(weights: NDArray[np.float64], rows: float, most: float) -> NDArray[np.float64]:
+    """In proportion to the weights, but at most `most`, so that about `rows` are drawn."""
+    if most * np.count_nonzero(weights) <= rows:
+        return most * (weights > 0)
+    falling = np.sort(weights[weights > 0])[::-1]
+    scales = (rows - most * np.arange(len(falling))) / falling[::-1].cumsum()[::-1]
+    return np.minimum(weights * scales[np.argmax(scales * falling <= most)], most)
+
+
+def draw_examples(
+    history: History, jobs: NDArray[np.int64], now: float, random: np.random.Generator
+) -> Examples:
+    arrays = history.arrays
+    runs = arrays.runs[jobs]
+    age_days = (runs["submit"].max() - runs["submit"]) / 86_400
+    together = np.bincount(runs["first_of_day"])[runs["first_of_day"]]
+    weights = together**-_BURST_DAMPING / (1 + age_days / _RECENT_DAYS)
+    looks = np.r_[np.arange(len(jobs)), np.flatnonzero(runs["looked_again"])]
+    weights = np.r_[weights, _LATER_LOOK * weights[runs["looked_again"]]]
+
+    in_pool = chances(weights, _POOL_ROWS, 1.0)
+    drawn = np.flatnonzero(random.random(len(looks)) < in_pool)
+    runs = runs[looks[drawn]]
+    ended = ~np.isnan(runs["end"])
+    so_far = np.log(np.maximum(now - runs["start"], 1))
+    log_times = np.where(ended, runs["log_elapsed"], so_far).astype(np.float32)
+    order = np.lexsort((~ended, log_times))
+    drawn, ended = drawn[order], ended[order]
+
+    numbers, at_submit = jobs[looks[drawn]], drawn < len(jobs)
+    features = arrays.at_submit[numbers]
+    features[~at_submit] = arrays.at_start[numbers[~at_submit]]
+    outcomes = np.where(ended, runs["outcome"][order], np.int8(INTERRUPTED))
+    weights = weights[drawn] / in_pool[drawn]
+    return Examples(features, numbers, at_submit, log_times[order], ended, outcomes, weights)

@@ -1,0 +1,78 @@
+"""How good forecasts and advice turned out to be."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from forecast.advice import WORTH_SHORTENING
+from forecast.walk import HELD_COLUMNS, PERCENTS
+
+LEVELS = np.array(PERCENTS) / 100
+
+
+@dataclass(frozen=True, slots=True)
+class Scores:
+    """NaN where no job can tell."""
+
+    jobs: int
+    pinball: float  # mean quantile loss in log time: lower is better
+    accuracy: float  # the smaller of median and truth over the larger
+    advised: int  # jobs offered a shorter limit
+    tested: int  # of those, the ones that completed or outran it
+    cut_short: float  # the share of the tested that outran it
+    reclaimed: float  # the share of all unused requested time that the advice gave back
+
+
+def held_seconds(jobs: pd.DataFrame) -> NDArray[np.float64]:
+    """The time that each job has held its nodes, at most its limit; NaN where that is none."""
+    held_s = np.fmin(jobs.elapsed_s, jobs.limit_s.where(jobs.limit_s > 0))
+    return held_s.where(jobs.elapsed_s > 0).to_numpy()
+
+
+def pinball_losses(jobs: pd.DataFrame, quantiles_s: NDArray[np.floating]) -> NDArray[np.float64]:
+    """Each job's mean loss at LEVELS. A running job shows only the quantiles that it has passed."""
+    error = np.log(held_seconds(jobs)[:, None] / within_limits(jobs, quantiles_s))
+    too_high = np.where(jobs.end.notna().to_numpy()[:, None], (LEVELS - 1) * error, 0)
+    return np.maximum(LEVELS * error, too_high).mean(axis=1)
+
+
+def within_limits(jobs: pd.DataFrame, seconds: NDArray[np.floating]) -> NDArray[np.float64]:
+    """(jobs, any) cut to between a second and each job's limit."""
+    return np.fmin(seconds, jobs.limit_s.to_numpy()[:, None]).clip(min=1)
+
+
+def score_forecasts(jobs: pd.DataFrame, forecasts: pd.DataFrame) -> Scores:
+    """`forecasts` is from `walk_forward`, or any rows of it; `jobs` is its job table."""
+    jobs = jobs.loc[forecasts.index]
+    ran = ~np.isnan(held_seconds(jobs))
+    jobs, forecasts = jobs[ran], forecasts[ran]
+    held_s, limit_s, ended = (
+        held_seconds(jobs),
+        jobs.limit_s.to_numpy(),
+        jobs.end.notna().to_numpy(),
+    )
+    quantiles_s = within_limits(jobs, forecasts[HELD_COLUMNS].to_numpy())
+    median_s, suggested_s = quantiles_s[:, PERCENTS.index(50)], forecasts.suggested_s.to_numpy()
+    limited = np.isfinite(limit_s)
+    advised = limited & (suggested_s <= WORTH_SHORTENING * limit_s)
+    outran = advised & (held_s > suggested_s)
+    tested = outran | (advised & (jobs.state == "COMPLETED").to_numpy())
+    saved, unused = advised & ended & ~outran, limited & ended
+    closeness = np.minimum(median_s, held_s) / np.maximum(median_s, held_s)
+    return Scores(
+        jobs=len(jobs),
+        pinball=_ratio(pinball_losses(jobs, quantiles_s).sum(), len(jobs)),
+        accuracy=_ratio(closeness[ended].sum(), ended.sum()),
+        advised=int(advised.sum()),
+        tested=int(tested.sum()),
+        cut_short=_ratio(outran.sum(), tested.sum()),
+        reclaimed=_ratio(
+            (limit_s[saved] - suggested_s[saved]).sum(), (limit_s[unused] - held_s[unused]).sum()
+        ),
+    )
+
+
+def _ratio(part: float, whole: float) -> float:
+    return float(part / whole) if whole else np.nan

@@ -1,0 +1,152 @@
+"""Trains a model on what was known at a moment."""
+
+import time
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from forecast import calibration
+from forecast.advice import RUNGS
+from forecast.bulk import forecast_jobs
+from forecast.examples import draw_examples, started_jobs
+from forecast.growing import Grower, with_tuning
+from forecast.kernel import ModelArrays
+from forecast.model import Ceilings, Model, Trials
+from forecast.settings import Settings
+from forecast.usage import UsageArrays, blank_usage, memory_deviations
+from ingest import History, WalltimeError
+from ingest.history import keys
+from ingest.history.arrays import OUT_OF_MEMORY
+
+Progress = Callable[[int, int], None]  # steps done, and steps in all
+
+_PILOT_TREES = _USAGE_TREES = 24
+_LATER_SHARE, _LATER_DAYS, _FEWEST_LATER = 0.2, 28, 3000
+_TRIAL_JOBS = 30_000
+_RETUNE_SHARE = 0.15  # of the window being new
+_USERS_AT_A_CEILING = 3
+
+
+def last_moment(jobs: pd.DataFrame) -> float:
+    """The latest that a job table knows of, its running jobs' elapsed time included."""
+    latest = jobs.end.fillna(jobs.start + jobs.elapsed_s).fillna(jobs.start).fillna(jobs.submit)
+    return float(latest.max()) if len(jobs) else 0.0
+
+
+def train(
+    jobs: pd.DataFrame,
+    settings: Settings,
+    now: float | None = None,
+    progress: Progress | None = None,
+) -> Model:
+    """A model of a job table as it stood at `now`, by default its last moment."""
+    now = last_moment(jobs) if now is None else now
+    history = History(jobs, keep_features=True)
+    history.record(jobs, until=now)
+    model = fit_model(history, now, settings, advise=True, progress=progress)
+    if model is None:
+        raise WalltimeError(
+            f"nothing to learn from: none of {len(jobs):,} jobs has run and ended in the last"
+            f" {settings.window_days:g} days of the history. Run `walltime ingest` first"
+        )
+    return model
+
+
+def fit_model(
+    history: History,
+    now: float,
+    settings: Settings,
+    previous: Model | None = None,
+    *,
+    advise: bool = False,
+    progress: Progress | None = None,
+) -> Model | None:
+    """Learn from what the history has recorded. None where no job has ended.
+
+    Args:
+        previous: Its attention and W are kept until enough of the window is new.
+        advise: Also prepare what only advice needs: calibration, memory and CPU efficiency.
+    """
+    step = progress or (lambda done, total: None)
+    runs = history.arrays.runs
+    jobs = started_jobs(history, settings, now)
+    if np.isnan(runs["end"][jobs]).all():
+        return None
+    step(1, 4)
+    if previous and np.mean(runs["start"][jobs] > previous.tuned_through) >= _RETUNE_SHARE:
+        previous = None
+    random = np.random.default_rng(settings.seed)
+    examples = draw_examples(history, jobs, now, random)
+    grower = Grower(examples, random, settings.workers, previous and previous.arrays.forest.keys)
+    arrays = grower.grow_times(settings.trees)
+    step(2, 4)
+
+    trials = calibration.no_trials(0)
+    cut = _start_of_later_slice(runs["submit"][jobs], now)
+    earlier, later = runs["end"][examples.jobs] < cut, runs["submit"][examples.jobs] >= cut
+    tried = jobs[:0]
+    if previous:
+        arrays = with_tuning(arrays, previous.arrays)
+    elif earlier.any() and later.any():
+        pilot = grower.tune(grower.grow_times(_PILOT_TREES, earlier), later)
+        arrays = with_tuning(arrays, pilot)
+        if advise:
+            tried = jobs[runs["submit"][jobs] >= cut][-_TRIAL_JOBS:]
+            trials = _try_advice(pilot, history, tried, settings)
+    step(3, 4)
+
+    all_trials = calibration.no_trials(tried.max(initial=-1) + 1)
+    all_trials[tried] = trials
+    model = Model(
+        arrays,
+        _grow_usage(grower, arrays, runs[examples.jobs]) if advise else blank_usage(),
+        Trials(runs["attempt"][tried], trials),
+        calibration.calibrate(runs[: len(all_trials)], all_trials, now),
+        _find_ceilings(history.arrays.requests[jobs if advise else jobs[:0]]),
+        trained_at=time.time(),
+        through=float(now),
+        jobs=len(jobs),
+        tuned_through=previous.tuned_through if previous else float(now),
+    )
+    step(4, 4)
+    return model
+
+
+def _start_of_later_slice(submits: NDArray[np.float64], now: float) -> float:
+    recent = max(np.count_nonzero(submits >= now - _LATER_DAYS * 86_400), _FEWEST_LATER)
+    return float(np.quantile(submits, 1 - min(_LATER_SHARE, recent / len(submits))))
+
+
+def _try_advice(
+    pilot: ModelArrays, history: History, jobs: NDArray[np.int64], settings: Settings
+) -> NDArray[np.float32]:
+    features, limits_s = history.arrays.at_submit[jobs], history.arrays.requests[jobs, keys.LIMIT]
+    trials = calibration.no_trials(len(jobs))
+    trials[:, :RUNGS] = forecast_jobs(pilot, features, limits_s, settings.workers)[1]["offers_s"]
+    return trials
+
+
+def _grow_usage(grower: Grower, arrays: ModelArrays, runs: NDArray[np.void]) -> UsageArrays:
+    examples = grower.examples
+    # A running job's record may already hold what it went on to use.
+    efficiencies = np.where(examples.ended, runs["cpu_efficiency"], np.float32(np.nan))
+    log_memory = np.where(examples.ended, runs["log_memory"], np.float32(np.nan))
+    deviations = memory_deviations(examples.features, log_memory)
+    values = np.ma.masked_invalid([efficiencies, deviations.clip(-4, 4), deviations.clip(1, 4)])
+    known = ~np.ma.getmaskarray(values).all(axis=0)
+    if not known.any():
+        return blank_usage()
+    centred = values - values.mean(axis=1, keepdims=True)
+    scores = (centred / values.std(axis=1, keepdims=True)).filled(0).T
+    forest = arrays.forest._replace(trees=grower.grow(scores, _USAGE_TREES, known))
+    return UsageArrays(forest, efficiencies, deviations, examples.outcomes == OUT_OF_MEMORY)
+
+
+def _find_ceilings(requests: NDArray[np.float64]) -> Ceilings:
+    asked = pd.DataFrame(requests, columns=list(keys.FIELDS)).fillna({"partition": -1})
+    longest = asked[asked.limit_s == asked.groupby("partition").limit_s.transform("max")]
+    found = longest.groupby("partition").agg(users=("user", "nunique"), limit_s=("limit_s", "max"))
+    found = found[found.users >= _USERS_AT_A_CEILING]
+    return Ceilings(found.index.to_numpy(float, copy=True), found.limit_s.to_numpy(copy=True))
