@@ -1,0 +1,172 @@
+"""Puts records together again. sacct escapes nothing, so a name can add fields and lines."""
+
+import itertools
+import re
+from collections.abc import Sequence
+
+from ingest import spellings
+from ingest.records.fields import FIELDS
+from ingest.tally import Tally
+
+# Unicode's noncharacters stand in for a delimiter and a line break that belong to a value.
+INNER_DELIMITER, INNER_BREAK = "\ufdd0", "\ufdd1"
+_MAX_SURPLUS = 2000  # delimiters within the values of one record
+_MAX_TRIES = 20  # to end a record, after it has fields enough
+
+_TYPED_BY_USERS = frozenset(("JobName", "SubmitLine", "Comment", "constraints"))
+_RARELY_ODD = frozenset((
+    "WorkDir", "admincomment", "systemcomment", "extra", "stdout", "stderr", "stdin", "wckey",
+    "container", "licenses", "mcslabel",
+))  # fmt: skip
+_COMMA_LISTS = frozenset(("Partition", "NodeList", "flags", "qosreq"))
+_WORDS = r"unknown|none|invalid|unlimited|partition\w*\+?|n/a"
+# How a field may look, where that helps to tell it from a piece of its neighbour.
+_SHAPES = {
+    name: re.compile(rf'\s*"?(?:{shape})"?\s*', re.IGNORECASE | re.DOTALL)
+    for names, shape in (
+        (("JobID", "JobIDRaw"), rf"{spellings.JOB_ID.replace(',', ',' + INNER_DELIMITER)}(\.\S+)?"),
+        (("Submit", "Eligible", "Start", "End"), rf"|{_WORDS}|\d{{9,10}}|.*\d:\d\d.*"),
+        (
+            ("Elapsed", "ElapsedRaw", "Suspended", "Timelimit", "TimelimitRaw", "TotalCPU"),
+            rf"|{_WORDS}|\d[\d:.-]*",
+        ),
+        (
+            ("ReqCPUS", "NCPUS", "AllocCPUS", "NNodes", "NTasks", "UID", "MaxRSS", "priority",
+             "ConsumedEnergyRaw", "associd", "dbindex"),
+            r"|\d[\d.]*[KMGTP]?",
+        ),
+        (("ExitCode",), r"|\d+:\d+"),
+        (("State",), r"[a-z_]*\+?( by \S+)?"),
+        (("ReqTRES", "AllocTRES", "TRESUsageInTot"), r"|[\w/:.-]+=.*"),
+        (("WorkDir",), r"|/.*"),
+        (("SubmitLine",), r"|\S*(sbatch|srun|salloc|scrontab|scrun).*"),
+    )
+    for name in names
+}  # fmt: skip
+# A comma inside a TRES list. The list itself opens with billing, or else with cpu.
+_TRES_COMMA = re.compile(r"(billing=\d+),(?=cpu=)|(=[\w:.-]+),(?=(?!billing=|cpu=)[\w/:.-]+=)")
+
+
+class Layout:
+    """The fields of a delimited export, in order."""
+
+    def __init__(self, names: Sequence[str], delimiter: str, quoted: bool) -> None:
+        self.names, self.delimiter = names, delimiter
+        self._shapes = [_SHAPES.get(name) for name in names]
+        free = _TYPED_BY_USERS | _RARELY_ODD | (_COMMA_LISTS if delimiter == "," else frozenset())
+        self._free = [name in free for name in names]
+        self._likely = [name in _TYPED_BY_USERS for name in names]
+        edge, content = re.escape(delimiter), '[^"]' if quoted else r'[^"\n]'
+        self._quoted_field = re.compile(
+            rf'(?<![^{edge}\n]) *"((?:{content}++|"")*+)" *(?![^{edge}\n])'
+        )
+
+    def is_record(self, line: str) -> bool:
+        """Whether a record starts here and needs no other line."""
+        return self._fit(self._protect(line)) is not None
+
+    def mend(self, block: str, tally: Tally) -> str:
+        """The block with one record on each line, and exactly one delimiter between fields."""
+        lines = self._protect(block).removesuffix("\n").split("\n")
+        counts = [line.count(self.delimiter) for line in lines]
+        needed = len(self.names) - 1
+        records: list[str] = []
+        tail: list[str] = []  # more lines of the last record's last field
+        may_continue, row = False, 0
+        while row < len(lines):
+            record: str | None = lines[row]
+            after = row + 1
+            if counts[row] != needed or counts[min(after, len(lines) - 1)] != needed:
+                record, after = self._gather(lines, counts, row)
+            if record is not None:
+                if tail:
+                    records[-1] += self._inner("\n".join(["", *tail]))
+                    tail.clear()
+                records.append(record)
+                may_continue = self._free[-1]
+            elif may_continue and not self._opens_record(lines[row]):
+                tail.append(lines[row])
+            elif lines[row].strip(f" \t{self.delimiter}"):
+                shown = lines[row].replace(self.delimiter, "|").replace(INNER_DELIMITER, ",")
+                tally.reject("lines that cannot be put together into a record", shown)
+                may_continue = False
+            row = after
+        if tail:
+            records[-1] += self._inner("\n".join(["", *tail]))
+        return "\n".join([*records, ""])
+
+    def _inner(self, value: str) -> str:
+        return value.replace(self.delimiter, INNER_DELIMITER).replace("\n", INNER_BREAK)
+
+    def _protect(self, text: str) -> str:
+        """Hide the delimiters that are plainly inside a value."""
+        if '"' in text:
+            text = self._quoted_field.sub(lambda m: self._inner(m[1].replace('""', '"')), text)
+        if self.delimiter == ",":
+            text = _TRES_COMMA.sub(rf"\1\2{INNER_DELIMITER}", text)
+        return text
+
+    def _opens_record(self, line: str) -> bool:
+        """Whether a line looks like the start of a record that was cut short."""
+        pieces = line.split(self.delimiter, len(self.names))[:-1]
+        shaped = [(s, p) for s, p in zip(self._shapes, pieces, strict=False) if s][:3]
+        return bool(shaped) and all(shape.fullmatch(piece) for shape, piece in shaped)
+
+    def _gather(self, lines: list[str], counts: list[int], first: int) -> tuple[str | None, int]:
+        """The record that starts on a line, if one does, and the line after it."""
+        needed, found, tries = len(self.names) - 1, 0, 0
+        if counts[first] or (self._free[0] and not self._free[-1] and lines[first]):
+            for last in range(first, len(lines)):
+                if last > first and counts[last] >= needed and self._fit(lines[last]):
+                    break
+                found += counts[last]
+                if found >= needed and counts[last]:
+                    if record := self._fit("\n".join(lines[first : last + 1])):
+                        return record, last + 1
+                    if (tries := tries + 1) == _MAX_TRIES:
+                        break
+        # A whole line with an odd value is left for the conversion, which names the value.
+        return lines[first] if counts[first] == needed else None, first + 1
+
+    def _fit(self, text: str) -> str | None:
+        """The text as one clean record, if there is just one way to read the fields that we use."""
+        pieces = text.split(self.delimiter)
+        if not 0 <= len(pieces) - len(self.names) <= _MAX_SURPLUS:
+            return None
+        for absorbs in (self._likely, self._free):
+            if bounds := self._bounds(pieces, absorbs):
+                unsure = [len(choices) > 1 for choices in bounds]
+                for place, name in enumerate(self.names):
+                    if name in FIELDS and (unsure[place] or unsure[place + 1]):
+                        return None
+                cuts = [min(choices) for choices in bounds]
+                fields = (INNER_DELIMITER.join(pieces[a:b]) for a, b in itertools.pairwise(cuts))
+                return self.delimiter.join(fields).replace("\n", INNER_BREAK)
+        return None
+
+    def _bounds(self, pieces: list[str], absorbs: list[bool]) -> list[set[int]] | None:
+        """For each field, the pieces at which it may start, given that all the others fit too."""
+        surplus = len(pieces) - len(self.names)
+        starts = [{0}]
+        for place, shape in enumerate(self._shapes):
+            starts[place] = {
+                at
+                for at in starts[place]
+                if (self._free[place] or "\n" not in pieces[at])
+                and (not shape or shape.fullmatch(pieces[at]))
+            }
+            if not starts[place]:
+                return None
+            if absorbs[place]:
+                starts.append(set(range(min(starts[place]) + 1, place + surplus + 2)))
+            else:
+                starts.append({at + 1 for at in starts[place]})
+        starts[-1] &= {len(pieces)}
+        for place in reversed(range(len(self.names))):
+            if not (ends := starts[place + 1]):
+                return None
+            latest = max(ends)
+            starts[place] = {
+                at for at in starts[place] if (at < latest if absorbs[place] else at + 1 in ends)
+            }
+        return starts if starts[0] else None

@@ -1,0 +1,79 @@
+"""Files in, one job table out."""
+
+import io
+import lzma
+import os
+import sys
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
+
+import pandas as pd
+import pyarrow as pa
+
+from ingest.attempts import in_id_order, settle
+from ingest.errors import WalltimeError
+from ingest.formats.detection import read_stream
+from ingest.jobs import job_table
+from ingest.records.clock import Clock
+from ingest.tally import Tally
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    jobs: pd.DataFrame
+    tally: Tally
+
+    @property
+    def rows_read(self) -> int:
+        return self.tally.rows_read
+
+    @property
+    def set_aside(self) -> dict[str, int]:
+        return dict(self.tally.set_aside)
+
+
+def read_jobs(
+    paths: Paths, *, columns: Sequence[str] | None = None, timezone: str | None = None
+) -> Reading:
+    """Read exports or job logs, which may overlap, in any format of docs/inputs.md.
+
+    Args:
+        paths: One file or several; `-` is standard input.
+        columns: sacct's names for the fields of an export that has no header.
+        timezone: Where time stamps without an offset were written, if not on this machine.
+    """
+    sources, tally = as_list(paths), Tally()
+    batches = [jobs for path in sources for jobs in read_batches(path, columns, timezone, tally)]
+    jobs = pd.concat(batches) if batches else job_table(pd.DataFrame())
+    if len(named := jobs.cluster.dropna().unique()) == 1:
+        jobs["cluster"] = jobs.cluster.fillna(named[0])
+    jobs = settle(jobs)
+    return Reading(in_id_order(jobs) if len(sources) > 1 else job_table(jobs), tally)
+
+
+def as_list(paths: Paths) -> list[Path]:
+    return [Path(paths)] if isinstance(paths, str | os.PathLike) else list(map(Path, paths))
+
+
+def read_batches(
+    path: Path, columns: Sequence[str] | None, timezone: str | None, tally: Tally
+) -> Iterator[pd.DataFrame]:
+    """One file's jobs, in memory that does not grow with it."""
+    clock, piped = Clock(timezone), str(path) == "-"
+    kept, rejected = tally.kept, tally.set_aside.total()
+    try:
+        with nullcontext(sys.stdin.buffer) if piped else path.open("rb") as stream:
+            yield from read_stream(cast(io.BufferedReader, stream), columns, clock, tally)
+        if tally.kept == kept and tally.set_aside.total() > rejected:
+            raise WalltimeError(f"has no job that can be used: {'; '.join(tally.reasons())}")
+    except (WalltimeError, *_DAMAGE) as error:
+        problem = getattr(error, "strerror", None) or error
+        raise WalltimeError(f"{'standard input' if piped else path}: {problem}") from None

@@ -1,0 +1,210 @@
+"""Turns batches of records into job table rows, and counts what it cannot use."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ingest import spellings
+from ingest.attempts import expand_arrays, reached_limit
+from ingest.jobs import job_table
+from ingest.records import steps as usage
+from ingest.records.cells import Cells, Mask, Numbers, as_mask, first_known, positive
+from ingest.records.clock import MOMENTS, Clock
+from ingest.tally import Tally
+
+_TEXTS = {
+    "cluster": "Cluster", "account": "Account", "partition": "Partition", "name": "JobName",
+    "work_dir": "WorkDir", "comment": "Comment",
+}  # fmt: skip
+# A job is not learned from with a wrong value in one of these. Elsewhere, unreadable is missing.
+_VITAL = (*MOMENTS, "ElapsedRaw", "Elapsed", "TimelimitRaw", "Timelimit", "ReqCPUS", "NNodes")
+_STEP_ID = r"^[^.\[]+\.[^.]"
+_RUNAWAY_AFTER_S = 7 * 86400
+
+
+def convert(batches: Iterable[pa.Table], clock: Clock, tally: Tally) -> Iterator[pd.DataFrame]:
+    """A job table for each batch. A batch's last job waits for the steps that the next may bring."""
+    ready = None
+    for batch in batches:
+        if "JobID" not in batch.column_names:
+            batch = batch.rename_columns({"JobIDRaw": "JobID"})
+        if ready is not None:
+            is_step = Cells(batch).matches("JobID", _STEP_ID)
+            late_steps = len(is_step) if is_step.all() else int(is_step.argmin())
+            ready, batch = pa.concat_tables([ready, batch[:late_steps]]), batch[late_steps:]
+            if not batch.num_rows:
+                continue
+            yield _jobs(Cells(ready), clock, tally)
+        ready = batch
+    if ready is not None:
+        yield _jobs(Cells(ready), clock, tally)
+
+
+def _jobs(cells: Cells, clock: Clock, tally: Tally) -> pd.DataFrame:
+    is_step = cells.matches("JobID", _STEP_ID)
+    records = cells.where(~is_step)
+    limit = positive(
+        records.numbers(records.first_of("TimelimitRaw", "Timelimit"), spellings.limit_s)
+    )
+    columns = _names(records) | _course(records, limit, clock) | _resources(records)
+    owners = _owners(cells.text("JobID"), is_step)
+    if (owners < 0).any():
+        orphans = cells.text("JobID").filter(is_step).filter(owners < 0)
+        tally.reject("steps without their job", orphans[0].as_py(), len(orphans))
+        is_step[is_step], owners = owners >= 0, owners[owners >= 0]
+    tally.steps += len(owners)
+    columns |= _usage(records, cells.where(is_step), owners, columns, clock)
+    jobs = pa.table(columns).to_pandas()
+    jobs.loc[jobs.end.isna(), ["cpu_s", "peak_mem_mb", "gpu_utilisation", "energy_j"]] = np.nan
+    jobs = expand_arrays(jobs[_usable(records, jobs, tally)], tally)
+    return job_table(jobs)
+
+
+def _usable(records: Cells, jobs: pd.DataFrame, tally: Tally) -> Mask:
+    faults = [
+        ("with an unreadable JobID", "JobID", ~records.matches("JobID", f"^{spellings.JOB_ID}$")),
+        *(
+            (f"with an unreadable {name}", name, records.unreadable[name])
+            for name in _VITAL
+            if name in records.unreadable
+        ),
+        ("without a submit time", "JobID", jobs.submit.isna()),
+        ("that end before they start (another time zone?)", "JobID", jobs.elapsed_s < 0),
+        ("that ended at an unknown time", "JobID", jobs.end.isna() & ~_is_open(jobs.state.array)),
+        ("that another cluster of the federation ran", "JobID", jobs.state == "REVOKED"),
+        (
+            "runaway jobs, shown as running long past their limit",
+            "JobID",
+            jobs.end.isna() & (jobs.elapsed_s > 2 * jobs.limit_s + _RUNAWAY_AFTER_S),
+        ),
+    ]
+    usable = np.ones(len(jobs), bool)
+    for reason, name, found in faults:
+        if (faulty := usable & np.asarray(found)).any():
+            example = records.text(name)[int(faulty.argmax())].as_py() or ""
+            tally.reject(reason, example, int(faulty.sum()))
+            usable &= ~faulty
+    return usable
+
+
+def _names(records: Cells) -> dict[str, pa.Array]:
+    names = {column: records.text(field) for column, field in _TEXTS.items()}
+    # For some seconds a short job shows as a stub, with placeholders for its name and QOS.
+    is_stub = as_mask(pc.equal(records.text("QOS"), "Unknown"))
+    unnamed = is_stub & as_mask(pc.equal(names["name"], "allocation"))
+    return names | {
+        "job_id": records.text("JobID"),
+        "user": pc.coalesce(*map(records.text, ("User", "UID", "Account"))),
+        "qos": pc.if_else(is_stub, None, records.text("QOS")),
+        "name": pc.if_else(unnamed, None, names["name"]),
+    }
+
+
+def _is_open(states: pa.Array) -> Mask:
+    return _is_any(states, *spellings.OPEN_STATES)
+
+
+def _is_any(states: pa.Array, *words: str) -> Mask:
+    return as_mask(pc.is_in(pa.array(states, pa.string()), pa.array(words)))
+
+
+def _course(records: Cells, limit: Numbers, clock: Clock) -> dict[str, Numbers | pa.Array]:
+    """When each job was submitted, ran and ended, and how."""
+    elapsed = records.counts(records.first_of("ElapsedRaw", "Elapsed"), spellings.duration_s)
+    paused = np.nan_to_num(records.numbers("Suspended", spellings.duration_s))
+    submit, eligible, start, end = clock.moments(records, elapsed + paused).values()
+    states = records.words("State", spellings.state)
+    is_open = _is_open(states)
+    if "Start" not in records:
+        start = first_known(end - elapsed - paused, eligible, submit)
+    if "End" not in records:
+        end = start + elapsed + paused
+    end = np.where(
+        is_open, np.nan, first_known(end, np.where(states.is_valid(), start, np.nan) + elapsed)
+    )
+    submit = first_known(submit, eligible, start, end)
+    so_far = np.nanmax([submit, start, end], initial=0) - start
+    elapsed = first_known(elapsed, end - start - paused, so_far)
+    # Some versions give a job that never started its end as its start.
+    unstarted = _is_any(states, "PENDING") | _is_any(states, "CANCELLED", "DEADLINE") & (
+        elapsed == 0
+    )
+    start = np.where(unstarted, np.nan, start)
+    elapsed = np.where(np.isnan(start), np.nan, elapsed)
+    if states.null_count:
+        failed = records.matches("ExitCode", "[1-9]")
+        inferred = np.select(
+            [np.isnan(end) & np.isnan(start), np.isnan(end), np.isnan(start),
+             reached_limit(elapsed, limit), failed],
+            ["PENDING", "RUNNING", "CANCELLED", "TIMEOUT", "FAILED"],
+            "COMPLETED",
+        )  # fmt: skip
+        states = pc.coalesce(states, pa.array(inferred, pa.string()))
+    return {
+        "state": states, "submit": submit, "eligible": eligible, "start": start,
+        "end": np.where(end < start, start + elapsed, end), "elapsed_s": elapsed, "limit_s": limit,
+    }  # fmt: skip
+
+
+def _resources(records: Cells) -> dict[str, Numbers]:
+    """The request; where an export lacks it, the allocation."""
+    given_cpus = usage.allocated(records, "cpu", "AllocCPUS", "NCPUS")
+    given_nodes = usage.allocated(records, "node", "AllocNodes", "NNodes")
+    asked = records.first_of("ReqTRES", "AllocTRES")
+    cpus, nodes = (
+        first_known(positive(records.counts(name)), positive(records.tres("ReqTRES", key)), given)
+        for name, key, given in (("ReqCPUS", "cpu", given_cpus), ("ReqNodes", "node", given_nodes))
+    )
+    # Before 21.08, ReqMem is for each CPU (4000Mc) or each node (16Gn).
+    each = records.numbers("ReqMem", lambda text: spellings.memory_mb(text.rstrip("cnCN")))
+    per_cpu, per_node = records.matches("ReqMem", "[cC]$"), records.matches("ReqMem", "[nN]$")
+    memory = first_known(
+        positive(records.tres("ReqTRES", "mem", spellings.memory_mb)),
+        positive(each * np.select([per_cpu, per_node], [cpus, np.nan_to_num(nodes, nan=1)], 1)),
+        positive(records.tres("AllocTRES", "mem", spellings.memory_mb)),
+    )
+    gpus = np.fmax(*(records.numbers(name, spellings.gpu_count) for name in (asked, "ReqGRES")))
+    return {
+        "cpus": cpus, "nodes": nodes, "gpus": gpus, "mem_mb": memory,
+        "allocated_cpus": given_cpus, "allocated_nodes": first_known(given_nodes, nodes),
+    }  # fmt: skip
+
+
+def _owners(ids: pa.Array, is_step: Mask) -> usage.Owners:
+    """Each step's job: the one above it, or in a file that was sorted, the last of that id; or -1."""
+    job_ids = ids.filter(~is_step)
+    wanted = pc.list_element(pc.split_pattern(ids.filter(is_step), ".", max_splits=1), 0)
+    above = np.cumsum(~is_step)[is_step] - 1
+    is_above = as_mask(pc.equal(job_ids.take(pa.array(above, mask=above < 0)), wanted))
+    if is_above.all():
+        return above
+    from_end = pc.index_in(wanted, job_ids[::-1]).fill_null(len(job_ids)).to_numpy()
+    return np.where(is_above, above, len(job_ids) - 1 - from_end)
+
+
+def _usage(
+    records: Cells, steps: Cells, owners: usage.Owners, columns: dict[str, Numbers], clock: Clock
+) -> dict[str, Numbers]:
+    jobs, nodes = records.size, np.nan_to_num(columns["allocated_nodes"], nan=1)
+    granted = np.fmax(records.tres("AllocTRES", "mem", spellings.memory_mb), columns["mem_mb"])
+    cpu_s = usage.cpu_seconds(records)
+    of_steps = usage.cpu_seconds(steps, only=np.isnan(cpu_s)[owners])
+    percent = usage.most_by_job(usage.gpu_percent(steps), owners, jobs)
+    return {
+        "cpu_s": first_known(cpu_s, usage.sum_by_job(of_steps, owners, jobs)),
+        "peak_mem_mb": first_known(
+            usage.peak_memory_mb(steps, owners, nodes, granted / nodes, clock),
+            # Some sites' exports have the steps' MaxRSS on the job's own row.
+            usage.peak_memory_mb(records, np.arange(jobs), nodes, granted / nodes, clock)
+            if records.text("MaxRSS").null_count < jobs
+            else np.full(jobs, np.nan),
+        ),
+        "gpu_utilisation": np.minimum(percent / 100 / positive(columns["gpus"]), 1),
+        "energy_j": first_known(
+            usage.energy_joules(records),
+            usage.most_by_job(usage.energy_joules(steps), owners, jobs),
+        ),
+    }

@@ -1,0 +1,126 @@
+"""What a job used, from the records of its steps."""
+
+import re
+from functools import partial
+
+import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ingest import spellings
+from ingest.records.cells import Cells, Mask, Numbers, first_known, positive
+from ingest.records.clock import Clock
+
+Owners = NDArray[np.int64]  # each step's job, as a row number
+_used_mb = partial(spellings.memory_mb, bare_mb=1 / spellings.MB)
+_TASKS_OPTION = re.compile(r"\S*srun (?:-\S+ (?:[^-\s]\S* )?){0,20}?(?:-n ?|--ntasks[= ])(\d+)")
+_MEMORY = re.compile(r"(?:^|,)mem=([^,]*)")
+
+
+def cpu_seconds(cells: Cells, only: Mask | None = None) -> Numbers:
+    names = ("TotalCPU",) if "TotalCPU" in cells else ("UserCPU", "SystemCPU")
+    return positive(np.sum([cells.numbers(name, spellings.duration_s, only) for name in names], 0))
+
+
+def energy_joules(cells: Cells) -> Numbers:
+    joules = cells.counts(cells.first_of("ConsumedEnergyRaw", "ConsumedEnergy"))
+    joules = first_known(positive(joules), cells.tres("AllocTRES", "energy"))
+    return positive(np.where(joules < 2.0**63, joules, 0))  # NO_VAL64 reaches the database
+
+
+def allocated(cells: Cells, key: str, *names: str) -> Numbers:
+    """From a field of its own, or else from AllocTRES."""
+    own = positive(cells.counts(cells.first_of(*names)))
+    return first_known(own, positive(cells.tres("AllocTRES", key))) if np.isnan(own).any() else own
+
+
+def sum_by_job(values: Numbers, owners: Owners, jobs: int) -> Numbers:
+    return positive(np.bincount(owners, np.nan_to_num(values), jobs).astype(np.float64))
+
+
+def most_by_job(values: Numbers, owners: Owners, jobs: int) -> Numbers:
+    most = np.full(jobs, np.nan)
+    np.fmax.at(most, owners, values)
+    return most
+
+
+def gpu_percent(steps: Cells) -> Numbers:
+    """Summed over a step's GPUs, so up to 100 for each."""
+    name = steps.first_of("TRESUsageInTot", "TRESUsageInAve", "TRESUsageInMax")
+    return steps.numbers(
+        name,
+        lambda text: spellings.count(spellings.tres(text).get("gres/gpuutil", "")),
+        only=steps.matches(name, "gpuutil="),
+    )
+
+
+def peak_memory_mb(
+    steps: Cells, owners: Owners, job_nodes: Numbers, granted_mb: Numbers, clock: Clock
+) -> Numbers:
+    """The most that one node of each job held at once; where that is uncertain, on the high side.
+
+    Steps that overlap in time add up. The script's own processes (`batch`, `extern`) run beside
+    all of them, though their peak may have come at another time: so a sum never exceeds
+    `granted_mb`, what the job had on one node.
+    """
+    jobs = len(job_nodes)
+    beside = steps.matches("JobID", r"\.[a-z]")
+    nodes = np.nan_to_num(allocated(steps, "node", "NNodes", "AllocNodes", "ReqNodes"), nan=1)
+    step_mb, unknown = _on_fullest_node(steps, beside, nodes)
+    at_once = most_by_job(np.where(beside, np.nan, step_mb), owners, jobs)
+    launched = ~beside & ~np.isnan(step_mb)
+    several = launched & (np.bincount(owners, launched, jobs) > 1)[owners]
+    if several.any():
+        together, of_job = steps.where(several), owners[several]
+        span = [clock.as_written(together, name)[0] for name in ("Start", "End")]
+        share = np.fmin(nodes[several] / job_nodes[of_job], 1)
+        spread = _held_at_start(step_mb[several] * share, of_job, *span)
+        places = pc.dictionary_encode(together.text("NodeList")).indices.fill_null(-1).to_numpy()
+        stacked = _held_at_start(step_mb[several] * (places >= 0), of_job << 32 | places, *span)
+        at_once = np.fmax(at_once, most_by_job(np.fmax(spread, stacked), of_job, jobs))
+    total = np.nansum([at_once, sum_by_job(np.where(beside, step_mb, 0), owners, jobs)], axis=0)
+    peak = np.fmax(np.fmin(total, granted_mb), most_by_job(step_mb, owners, jobs))
+    return np.where(np.bincount(owners, unknown, jobs) > 0, np.nan, positive(peak))
+
+
+def _on_fullest_node(steps: Cells, beside: Mask, nodes: Numbers) -> tuple[Numbers, Mask]:
+    """MaxRSS is one task's peak, and a node may hold many tasks. Also: where we cannot tell."""
+    if "MaxRSS" in steps:
+        largest = positive(steps.counts("MaxRSS", lambda text: _used_mb(text) * spellings.MB))
+        largest /= spellings.MB
+    else:
+        largest = positive(steps.numbers("TRESUsageInMax", _memory_in_usage))
+    tasks = np.where(beside, 1, positive(steps.counts("NTasks")))
+    if np.isnan(tasks).any():
+        cpus = allocated(steps, "cpu", "AllocCPUS", "NCPUS", "ReqCPUS")
+        tasks = first_known(
+            tasks,
+            steps.numbers("SubmitLine", _tasks_asked, only=np.isnan(tasks)),
+            np.where(cpus > nodes, np.nan, nodes),
+        )
+    shared = ~(tasks <= nodes) | np.isnan(largest)
+    total = first_known(
+        positive(steps.numbers("TRESUsageInTot", _memory_in_usage, only=shared)),
+        positive(steps.numbers("AveRSS", _used_mb, only=shared)) * tasks,
+    )
+    peak = np.fmin(largest * np.ceil(tasks / nodes), total)
+    return peak, np.isnan(peak) & ~np.isnan(largest)
+
+
+def _memory_in_usage(text: str) -> float:
+    return _used_mb(match[1]) if (match := _MEMORY.search(text)) else np.nan
+
+
+def _tasks_asked(submit_line: str) -> float:
+    return float(match[1]) if (match := _TASKS_OPTION.match(submit_line)) else np.nan
+
+
+def _held_at_start(memory: Numbers, groups: Owners, start: Numbers, end: Numbers) -> Numbers:
+    """For each step, the memory of its group's steps that are running once it has started."""
+    end = np.where(np.isnan(end), np.inf, end)
+    memory = np.where(end > start, memory, 0)
+    changes = np.r_[-memory, memory]
+    order = np.lexsort((np.nan_to_num(np.r_[end, start]), np.r_[groups, groups]))
+    held = np.empty_like(changes)
+    held[order] = np.cumsum(np.round(changes[order] * 1024))  # whole numbers sum to exactly zero
+    return held[len(memory) :] / 1024
