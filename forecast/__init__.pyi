@@ -8,7 +8,12 @@ from .model import Model as Model
 from .scores import Scores as Scores
 from .scores import score_forecasts as score_forecasts
 from .training import fit_model as fit_model
-from .training import last_moment as last_moment
+from .window import last_moment as last_moment
+from .window import training_window as training_window
+from .forecaster import Forecaster as Forecaster
+from .forecaster import local_forecast as local_forecast
+from .models import ModelInfo as ModelInfo
+from .models import Models as Models
 from .training import train as train
 from .walk import forecast_since as forecast_since
 from .walk import walk_forward as walk_forward

@@ -13,7 +13,7 @@ from ingest.history.arrays import COMPLETED
 GIVEN = RUNGS  # after a job's offers comes the one that it was given; inf: none. NaN: not tried.
 TRIAL_WIDTH = RUNGS + 1
 
-_MEMORY_JOBS = 30_000
+MEMORY_JOBS = 30_000
 _HALF_LIFE_S = 21 * 86_400.0
 _PRIOR_JOBS, _PRIOR_DOUBT = 20.0, 2.0  # until shown otherwise, a rung misses twice what it claims
 _STANDARD_ERRORS = 0.5
@@ -57,7 +57,7 @@ def adopt(
 ) -> None:
     """Take a model's own trials for those of `runs` that have none yet."""
     if len(attempts):
-        first = max(len(runs) - _MEMORY_JOBS, 0)
+        first = max(len(runs) - MEMORY_JOBS, 0)
         jobs = first + np.flatnonzero(np.isnan(trials[first : len(runs), 0]))
         theirs = pd.Series(np.arange(len(attempts)), attempts).groupby(level=0).last()
         places = theirs.reindex(runs["attempt"][jobs], fill_value=-1).to_numpy()
@@ -66,7 +66,7 @@ def adopt(
 
 def calibrate(runs: NDArray[np.void], trials: NDArray[np.float32], now: float) -> Calibration:
     """`runs` are the history's, up to the newest job submitted; `trials` has a row for each."""
-    return Calibration(*_tally(runs, trials, max(len(runs) - _MEMORY_JOBS, 0), float(now)))
+    return Calibration(*_tally(runs, trials, max(len(runs) - MEMORY_JOBS, 0), float(now)))
 
 
 @njit(cache=True, nogil=True, error_model="numpy")

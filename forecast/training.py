@@ -16,6 +16,7 @@ from forecast.kernel import ModelArrays
 from forecast.model import Ceilings, Model, Trials
 from forecast.settings import Settings
 from forecast.usage import UsageArrays, blank_usage, memory_deviations
+from forecast.window import last_moment
 from ingest import History, WalltimeError
 from ingest.history import keys
 from ingest.history.arrays import OUT_OF_MEMORY
@@ -24,15 +25,8 @@ Progress = Callable[[int, int], None]  # steps done, and steps in all
 
 _PILOT_TREES = _USAGE_TREES = 24
 _LATER_SHARE, _LATER_DAYS, _FEWEST_LATER = 0.2, 28, 3000
-_TRIAL_JOBS = 30_000
 _RETUNE_SHARE = 0.15  # of the window being new
 _USERS_AT_A_CEILING = 3
-
-
-def last_moment(jobs: pd.DataFrame) -> float:
-    """The latest that a job table knows of, its running jobs' elapsed time included."""
-    latest = jobs.end.fillna(jobs.start + jobs.elapsed_s).fillna(jobs.start).fillna(jobs.submit)
-    return float(latest.max()) if len(jobs) else 0.0
 
 
 def train(
@@ -93,7 +87,7 @@ def fit_model(
         pilot = grower.tune(grower.grow_times(_PILOT_TREES, earlier), later)
         arrays = with_tuning(arrays, pilot)
         if advise:
-            tried = jobs[runs["submit"][jobs] >= cut][-_TRIAL_JOBS:]
+            tried = jobs[runs["submit"][jobs] >= cut][-calibration.MEMORY_JOBS :]
             trials = _try_advice(pilot, history, tried, settings)
     step(3, 4)
 

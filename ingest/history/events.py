@@ -5,7 +5,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 from ingest.history.arrays import INTERRUPTED, NO_GROUP, NO_JOB, HistoryArrays
-from ingest.history.features import describe_job
+from ingest.history.features import FEATURE_COUNT, describe_job
 from ingest.history.keys import BY_KIND, BY_USER, KEY_COUNT
 
 # In one instant: ends, then submissions, then starts, then the ends of what only just began.
@@ -86,3 +86,17 @@ def record_events(history: HistoryArrays, events: NDArray[np.void]) -> None:
             record_start(history, event["job"], event["moment"])
         else:
             record_end(history, event["job"], event["moment"], event["elapsed_s"])
+
+
+@njit(cache=True, nogil=True)
+def record_watching(
+    history: HistoryArrays, events: NDArray[np.void], watched: NDArray[np.int64]
+) -> NDArray[np.float32]:
+    """Record all, and return the features of the submissions at the ascending places `watched`."""
+    features, done = np.empty((len(watched), FEATURE_COUNT), np.float32), 0
+    for row, place in enumerate(watched):
+        record_events(history, events[done : place + 1])
+        describe_job(history, events[place]["job"], events[place]["moment"], features[row])
+        done = place + 1
+    record_events(history, events[done:])
+    return features

@@ -1,0 +1,168 @@
+"""The folder of numbered models. Each is one zip of plain arrays: nothing in it is code."""
+
+import json
+import os
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, get_type_hints
+
+from ingest import WalltimeError
+
+if TYPE_CHECKING:
+    from forecast.model import Model
+
+FORMAT = 1
+_PARTS = ("arrays", "usage", "trials", "calibration", "ceilings")
+_FACTS = ("trained_at", "through", "jobs", "tuned_through", "notes")
+_DAMAGE = (OSError, EOFError, KeyError, TypeError, ValueError, RuntimeError, zipfile.BadZipFile)
+
+
+@dataclass(frozen=True, slots=True)
+class ModelInfo:
+    version: int
+    trained_at: float
+    through: float
+    jobs: int
+    notes: dict[str, Any]
+
+
+class Models:
+    def __init__(self, folder: Path) -> None:
+        self.folder = Path(folder)
+        self._pointer = self.folder / "current"
+
+    def save(self, model: "Model") -> int:
+        """Store a model under the next number. It serves only once it is promoted."""
+        import numpy as np
+
+        from ingest.history.features import FEATURE_NAMES
+
+        about = {name: getattr(model, name) for name in _FACTS}
+        about |= {"format": FORMAT, "features": FEATURE_NAMES}
+        arrays = dict(item for part in _PARTS for item in _flatten(part, getattr(model, part)))
+        with self._draft() as (file, draft):
+            np.savez(file, allow_pickle=False, about=np.array(json.dumps(about).encode()), **arrays)
+            _make_durable(file)
+            version = max(self.numbers(), default=0) + 1
+            os.link(draft, self._file(version))  # unlike a rename, never replaces another's model
+        return version
+
+    def promote(self, version: int) -> None:
+        self._about(version)
+        with self._draft() as (file, draft):
+            file.write(f"{version}\n".encode())
+            _make_durable(file)
+            draft.replace(self._pointer)
+
+    def current_version(self) -> int | None:
+        try:
+            return int(self._pointer.read_bytes())
+        except FileNotFoundError:
+            return None
+        except ValueError:
+            raise WalltimeError(f"{self._pointer} is damaged: run `walltime train`") from None
+
+    def load(self, version: int | None = None) -> "Model":
+        """The current model by default."""
+        from forecast.model import Model
+        from ingest.history.features import FEATURE_NAMES
+
+        if (version := version or self.current_version()) is None:
+            raise WalltimeError("no model yet: run `walltime ingest`, then `walltime train`")
+        about = self._about(version)
+        if tuple(about["features"]) != FEATURE_NAMES:
+            raise WalltimeError(f"model {version} uses other features: run `walltime train`")
+        with self._opened(version) as stored:
+            kinds = get_type_hints(Model)
+            parts = {part: _rebuild(part, kinds[part], stored) for part in _PARTS}
+            return Model(**parts, **{name: about[name] for name in _FACTS})
+
+    def numbers(self) -> list[int]:
+        """Of all models, damaged ones too, oldest first."""
+        return sorted(int(path.stem) for path in self.folder.glob("*.npz") if path.stem.isdecimal())
+
+    def versions(self) -> list[ModelInfo]:
+        """Those that can be read, oldest first."""
+        found = []
+        for version in self.numbers():
+            try:
+                about = self._about(version)
+            except WalltimeError:
+                continue
+            facts = (about[name] for name in ("trained_at", "through", "jobs", "notes"))
+            found.append(ModelInfo(version, *facts))
+        return found
+
+    def remove(self, version: int) -> None:
+        if version == self.current_version():
+            raise WalltimeError(f"model {version} is the current one")
+        self._file(version).unlink(missing_ok=True)
+
+    def remove_drafts(self, before: float) -> None:
+        """What a killed run left half written."""
+        for draft in self.folder.glob("*.draft"):
+            if draft.stat().st_mtime < before:
+                draft.unlink(missing_ok=True)
+
+    def _file(self, version: int) -> Path:
+        return self.folder / f"{version:06d}.npz"
+
+    def _about(self, version: int) -> dict[str, Any]:
+        with self._opened(version) as stored:
+            about = json.loads(stored["about"].item())
+            if about["format"] > FORMAT:
+                raise WalltimeError(f"model {version} was saved by a newer walltime: upgrade")
+        return about
+
+    @contextmanager
+    def _opened(self, version: int) -> Iterator[Any]:
+        import numpy as np
+
+        if not (path := self._file(version)).exists():
+            raise WalltimeError(f"there is no model {version}: see `walltime models`")
+        with path.open("rb") as file:
+            try:
+                yield np.lib.npyio.NpzFile(file, allow_pickle=False)
+            except _DAMAGE as error:
+                raise WalltimeError(f"{path} is damaged ({error}): run `walltime train`") from None
+
+    @contextmanager
+    def _draft(self) -> Iterator[tuple[IO[bytes], Path]]:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=self.folder, suffix=".draft", delete=False) as file:
+            try:
+                yield file, Path(file.name)
+            finally:
+                Path(file.name).unlink(missing_ok=True)
+        folder = os.open(self.folder, os.O_RDONLY)
+        os.fsync(folder)
+        os.close(folder)
+
+
+def _make_durable(file: IO[bytes]) -> None:
+    file.flush()
+    os.fsync(file.fileno())
+
+
+def _flatten(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, tuple):
+        for field, part in value._asdict().items():  # type: ignore[attr-defined]
+            yield from _flatten(f"{name}.{field}", part)
+    else:
+        yield name, value
+
+
+def _rebuild(name: str, kind: Any, stored: Any) -> Any:
+    import numpy as np
+
+    if isinstance(kind, type) and issubclass(kind, tuple):
+        fields = get_type_hints(kind).items()
+        return kind(*(_rebuild(f"{name}.{field}", part, stored) for field, part in fields))
+    array = stored[name]
+    if array.dtype.names:  # the file keeps the padding, but not that it is for alignment
+        return array.view(np.dtype([(n, array.dtype[n]) for n in array.dtype.names], align=True))
+    return int(array) if kind is int else array
