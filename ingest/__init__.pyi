@@ -8,3 +8,7 @@ from .reading import read_jobs as read_jobs
 from .tally import Tally as Tally
 from .history.observations import Observations as Observations
 from .history.observations import observations as observations
+from .synthetic.history import SyntheticHistory as SyntheticHistory
+from .synthetic.history import synthetic_history as synthetic_history
+from .synthetic.history import synthetic_jobs as synthetic_jobs
+from .synthetic.sacct_text import write_sacct as write_sacct
