@@ -12,3 +12,10 @@ from .synthetic.history import SyntheticHistory as SyntheticHistory
 from .synthetic.history import synthetic_history as synthetic_history
 from .synthetic.history import synthetic_jobs as synthetic_jobs
 from .synthetic.sacct_text import write_sacct as write_sacct
+from .intake import Accounting as Accounting
+from .intake import Intake as Intake
+from .intake import ingest_files as ingest_files
+from .intake import ingest_live as ingest_live
+from .sacct import Sacct as Sacct
+from .store.store import Added as Added
+from .store.store import Store as Store

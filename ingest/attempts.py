@@ -77,11 +77,13 @@ def _merge_repeats(jobs: pd.DataFrame) -> pd.DataFrame:
     if not repeated.any():
         return jobs
     repeats = jobs[repeated].assign(row=np.flatnonzero(repeated))
-    vanished = repeats.state == VANISHED
-    repeats.loc[vanished, "end"] = repeats.end.where(
-        vanished.groupby([repeats[name] for name in KEY], dropna=False).transform("all")
+    ended = repeats.end.notna()
+    seen = (
+        repeats.count(axis=1),
+        repeats.elapsed_s.fillna(-1),
+        ended,
+        ended & (repeats.state != VANISHED),
     )
-    seen = (repeats.count(axis=1), repeats.elapsed_s.fillna(-1), repeats.end.notna(), ~vanished)
     attempts = repeats.take(np.lexsort(seen)).groupby(KEY, dropna=False, sort=False)
     merged = attempts.last().assign(row=attempts.row.min(), array_size=attempts.array_size.max())
     merged = merged.reset_index().set_index("row")[list(COLUMNS)].astype(jobs.dtypes.to_dict())

@@ -51,7 +51,7 @@ def read_jobs(
         timezone: Where time stamps without an offset were written, if not on this machine.
     """
     sources, tally = as_list(paths), Tally()
-    batches = [jobs for path in sources for jobs in read_batches(path, columns, timezone, tally)]
+    batches = [jobs for path in sources for jobs, _ in read_batches(path, columns, timezone, tally)]
     jobs = pd.concat(batches) if batches else job_table(pd.DataFrame())
     if len(named := jobs.cluster.dropna().unique()) == 1:
         jobs["cluster"] = jobs.cluster.fillna(named[0])
@@ -65,13 +65,14 @@ def as_list(paths: Paths) -> list[Path]:
 
 def read_batches(
     path: Path, columns: Sequence[str] | None, timezone: str | None, tally: Tally
-) -> Iterator[pd.DataFrame]:
-    """One file's jobs, in memory that does not grow with it."""
+) -> Iterator[tuple[pd.DataFrame, int]]:
+    """One file's jobs, in memory that does not grow with it; and how many bytes have been read."""
     clock, piped = Clock(timezone), str(path) == "-"
     kept, rejected = tally.kept, tally.set_aside.total()
     try:
         with nullcontext(sys.stdin.buffer) if piped else path.open("rb") as stream:
-            yield from read_stream(cast(io.BufferedReader, stream), columns, clock, tally)
+            for jobs in read_stream(cast(io.BufferedReader, stream), columns, clock, tally):
+                yield jobs, 0 if stream.closed or not stream.seekable() else stream.tell()
         if tally.kept == kept and tally.set_aside.total() > rejected:
             raise WalltimeError(f"has no job that can be used: {'; '.join(tally.reasons())}")
     except (WalltimeError, *_DAMAGE) as error:

@@ -110,3 +110,8 @@ def state(text: str) -> str:
         whole = [name for name in _STATES.values() if name.startswith(word[:-1])]
         return whole[0] if len(whole) == 1 else word[:-1]
     return _STATES.get(word, word)
+
+
+def as_recorded(text: str) -> str:
+    """Text as accounting will store it: ` for a double quote, and ? for each byte not UTF-8."""
+    return text.replace('"', "`").encode(errors="replace").decode()

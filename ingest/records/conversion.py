@@ -28,7 +28,7 @@ _RUNAWAY_AFTER_S = 7 * 86400
 def convert(batches: Iterable[pa.Table], clock: Clock, tally: Tally) -> Iterator[pd.DataFrame]:
     """A job table for each batch. A batch's last job waits for the steps that the next may bring."""
     ready = None
-    for batch in batches:
+    for batch in filter(len, batches):
         if "JobID" not in batch.column_names:
             batch = batch.rename_columns({"JobIDRaw": "JobID"})
         if ready is not None:
@@ -126,7 +126,7 @@ def _course(records: Cells, limit: Numbers, clock: Clock) -> dict[str, Numbers |
         is_open, np.nan, first_known(end, np.where(states.is_valid(), start, np.nan) + elapsed)
     )
     submit = first_known(submit, eligible, start, end)
-    so_far = np.nanmax([submit, start, end], initial=0) - start
+    so_far = np.fmax.reduce([submit, start, end], None, initial=0) - start
     elapsed = first_known(elapsed, end - start - paused, so_far)
     # Some versions give a job that never started its end as its start.
     unstarted = _is_any(states, "PENDING") | _is_any(states, "CANCELLED", "DEADLINE") & (

@@ -1,5 +1,74 @@
-"""Commands that bring jobs in and out."""
+"""The command that brings jobs in."""
+
+import json
+import re
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
+from scheduler_ext.cli.options import JsonOption, StateOption
+from scheduler_ext.cli.terminal import progress_bar
+from scheduler_ext.state import State
+
 commands = typer.Typer()
+
+
+@commands.command("ingest")
+def ingest_jobs(
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="[FILE]...",
+            help="Exports or job logs; - is standard input. Default: live accounting.",
+        ),
+    ] = None,
+    columns: Annotated[
+        str | None,
+        typer.Option(metavar="JobID,...", help="The fields of an export that has no header."),
+    ] = None,
+    timezone: Annotated[
+        str | None,
+        typer.Option(metavar="ZONE", help="Where the export was made, such as Europe/Paris."),
+    ] = None,
+    days: Annotated[
+        float | None,
+        typer.Option(
+            min=0, max=36500, help="Read this far back. Default: since last time; at first, 90."
+        ),
+    ] = None,
+    recent: Annotated[
+        bool, typer.Option("--recent", help="Read only the last minutes, as the service does.")
+    ] = False,
+    as_json: JsonOption = False,
+    folder: StateOption = None,
+) -> None:
+    """Store Slurm's accounting since last time, or the jobs in files."""
+    if (days is not None or recent) if files else (columns or timezone):
+        raise typer.BadParameter(
+            "--columns and --timezone go with files; --days and --recent go with live accounting"
+        )
+    import ingest
+
+    store = State(folder).store()
+    with progress_bar("Reading") as progress:
+        if files:
+            names = re.findall(r"[^,|\s]+", columns or "")
+            done = ingest.ingest_files(
+                store, files, columns=names, timezone=timezone, progress=progress
+            )
+        else:
+            done = ingest.ingest_live(store, days=days, recent=recent, progress=progress)
+    tally, added = done.tally, done.added
+    if as_json:
+        counts = {"rows_read": tally.rows_read, "kept": tally.kept, "steps": tally.steps}
+        changes = {"set_aside": tally.set_aside, "new": added.new, "updated": added.updated}
+        typer.echo(json.dumps(counts | changes))
+        return
+    typer.echo(
+        f"Read {tally.rows_read:,} rows: kept {tally.kept:,} jobs, folded {tally.steps:,} steps "
+        f"into them, set aside {tally.set_aside.total():,}."
+    )
+    for reason in tally.reasons():
+        typer.echo(f"  {reason}")
+    typer.echo(f"Stored {added.new:,} new jobs and updated {added.updated:,}.")

@@ -1,0 +1,1 @@
+"""The job table kept in SQLite, PostgreSQL or MariaDB."""

@@ -1,0 +1,115 @@
+"""Connections, migrations, and errors that never show a password."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from ingest.errors import WalltimeError
+from ingest.store.schema import VERSION, VERSION_TABLE
+
+_DRIVERS = {"sqlite": "pysqlite", "postgresql": "psycopg", "mariadb": "pymysql", "mysql": "pymysql"}
+_SQLITE_WAIT_S = 120  # for another process's write
+_CONNECT_WAIT_S = 20
+# One writer at a time. A server lets go when the connection closes, however it ends.
+_WRITE_LOCKS = {
+    "sqlite": "BEGIN IMMEDIATE",
+    "postgresql": "SELECT pg_advisory_xact_lock(hashtext('walltime'))",
+    **dict.fromkeys(("mariadb", "mysql"), "SELECT GET_LOCK(CONCAT('walltime', DATABASE()), 86400)"),
+}
+
+
+class Database:
+    def __init__(self, address: str) -> None:
+        url = _parse(address)
+        secrets = [url.password, *(url.query[key] for key in url.query if "pass" in key.lower())]
+        self._secrets = [str(secret) for secret in secrets if secret]
+        self.is_sqlite = url.get_backend_name() == "sqlite"
+        shown = url.set(query={}).render_as_string(hide_password=True)
+        self.name = str(url.database) if self.is_sqlite else shown
+        waits = (
+            {"timeout": _SQLITE_WAIT_S} if self.is_sqlite else {"connect_timeout": _CONNECT_WAIT_S}
+        )
+        with self._explained():
+            # No pool: the service lives for years and forks, and a kept connection survives neither.
+            self._engine = sa.create_engine(
+                url,
+                poolclass=sa.NullPool,
+                paramstyle="qmark" if self.is_sqlite else "format",
+                hide_parameters=True,
+                connect_args={key: wait for key, wait in waits.items() if key not in url.query},
+                **({} if self.is_sqlite else {"isolation_level": "READ COMMITTED"}),
+            )
+        with self.reading() as connection:
+            is_current = _version(connection) == VERSION
+        if not is_current:
+            self._upgrade()
+
+    @contextmanager
+    def reading(self) -> Iterator[sa.Connection]:
+        with self._explained(), self._engine.connect() as connection:
+            yield connection
+
+    @contextmanager
+    def writing(self) -> Iterator[sa.Connection]:
+        """All of the block's changes are kept, or none."""
+        with self._explained(), self._engine.begin() as connection:
+            if self.is_sqlite:
+                connection.exec_driver_sql("PRAGMA cache_size = -65536")
+            connection.exec_driver_sql(_WRITE_LOCKS[connection.dialect.name])
+            yield connection
+
+    def _upgrade(self) -> None:
+        from alembic import command, config, util
+
+        settings = config.Config()
+        folder = str(Path(__file__).with_name("migrations"))
+        settings.set_main_option("script_location", folder.replace("%", "%%"))
+        with self.writing() as connection:
+            settings.attributes["connection"] = connection
+            try:
+                command.upgrade(settings, "head")
+            except util.CommandError:
+                raise WalltimeError(
+                    f"the store {self.name} has format {_version(connection)}, and this release "
+                    f"knows formats up to {VERSION}. Upgrade walltime"
+                ) from None
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except ImportError as error:
+            extra = "postgresql" if self.name.startswith("postgresql") else "mariadb"
+            raise WalltimeError(
+                f"the store {self.name} needs {error.name}: install walltime's [{extra}] extra"
+            ) from None
+        except sa.exc.SQLAlchemyError as error:
+            cause = " ".join(str(getattr(error, "orig", None) or error).split())
+            for secret in self._secrets:
+                cause = cause.replace(secret, "***")
+            advice = "its disk and permissions" if self.is_sqlite else "the server and store_url"
+            raise WalltimeError(f"the store {self.name}: {cause}. Check {advice}") from None
+
+
+def _parse(address: str) -> sa.URL:
+    """Says nothing of an address that it cannot read: any part of it may be the password."""
+    try:
+        url = sa.make_url(address)
+        driver = _DRIVERS[url.get_backend_name()]
+    except (sa.exc.ArgumentError, ValueError, KeyError):
+        raise WalltimeError(
+            "store_url must look like sqlite:////path/jobs.sqlite, postgresql://user:password@host/"
+            "database or mariadb://user:password@host/database"
+        ) from None
+    if re.match(r"[^/]*//[^:/]*:[^@]*@.*@", address):
+        raise WalltimeError("store_url has a second @; in a password, write it as %40")
+    return url if "+" in url.drivername else url.set(drivername=f"{url.drivername}+{driver}")
+
+
+def _version(connection: sa.Connection) -> str | None:
+    if not sa.inspect(connection).has_table(VERSION_TABLE):
+        return None
+    return connection.exec_driver_sql(f"SELECT version_num FROM {VERSION_TABLE}").scalar()

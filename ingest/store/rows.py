@@ -1,0 +1,66 @@
+"""Moves job table rows to and from the database in bulk, without an object for each row."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import sqlalchemy as sa
+
+from ingest.jobs import NUMBER_COLUMNS
+from ingest.store import schema
+
+_TEXTS = tuple(schema.TEXT_LIMITS)
+_STORED = (*_TEXTS, *NUMBER_COLUMNS)
+_FETCH_ROWS = 2000
+SELECT_JOBS = sa.select(*(schema.jobs.c[name] for name in _STORED))
+
+
+def storable(jobs: pd.DataFrame) -> pd.DataFrame:
+    """The jobs as they will read back. PostgreSQL refuses NUL in text."""
+    texts = {}
+    for name, limit in schema.TEXT_LIMITS.items():
+        text = pa.array(jobs[name])
+        if pc.any(pc.greater(pc.binary_length(text), limit)).as_py():
+            text = pc.utf8_slice_codeunits(text, 0, limit)
+        texts[name] = pd.array(pc.replace_substring(text, "\0", ""), dtype="str")
+    return jobs.assign(**texts)
+
+
+def fetch(connection: sa.Connection, queries: list[sa.Select], cluster: str) -> pd.DataFrame:
+    """The rows of queries that extend SELECT_JOBS, with the job table's columns."""
+    texts: list[list[pa.Array]] = [[] for _ in _TEXTS]
+    chunks = [np.empty((len(NUMBER_COLUMNS), 0))]
+    for query in queries:
+        with connection.execute(query) as result:
+            while rows := result.cursor.fetchmany(_FETCH_ROWS):
+                columns = np.array(rows, object).T
+                for collected, column in zip(texts, columns, strict=False):
+                    collected.append(pa.array(column, pa.large_string()))
+                chunks.append(columns[len(_TEXTS) :].astype(np.float64))
+    numbers = dict(zip(NUMBER_COLUMNS, np.concatenate(chunks, axis=1), strict=True))
+    numbers["limit_s"][numbers["limit_s"] == schema.UNLIMITED] = np.inf
+    named = {
+        "cluster": pa.repeat(pa.scalar(cluster or None, pa.large_string()), len(numbers["end"]))
+    }
+    for name, collected in zip(_TEXTS, texts, strict=True):
+        named[name] = pa.chunked_array(collected, pa.large_string()).combine_chunks()
+    strings = {name: pd.array(text, dtype="str") for name, text in named.items()}
+    return pd.DataFrame(strings | numbers, copy=False)
+
+
+def insert(connection: sa.Connection, jobs: pd.DataFrame, cluster_id: int, revision: int) -> None:
+    jobs = jobs.assign(limit_s=jobs.limit_s.replace(np.inf, schema.UNLIMITED))
+    # SQLite takes NaN as NULL, and several times faster than None.
+    missing = np.nan if connection.dialect.name == "sqlite" else None
+    columns = [jobs[name].to_numpy(object, na_value=missing).tolist() for name in _STORED]
+    rows = list(zip([cluster_id] * len(jobs), [revision] * len(jobs), *columns, strict=True))
+    connection.exec_driver_sql(str(schema.jobs.insert().compile(connection)), rows)
+
+
+def delete(connection: sa.Connection, jobs: pd.DataFrame, cluster_id: int) -> None:
+    if len(jobs):
+        key = (column == sa.bindparam(column.name) for column in schema.jobs.primary_key)
+        rows = list(
+            zip([cluster_id] * len(jobs), jobs.submit.tolist(), jobs.job_id.tolist(), strict=True)
+        )
+        connection.exec_driver_sql(str(schema.jobs.delete().where(*key).compile(connection)), rows)

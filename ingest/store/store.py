@@ -1,0 +1,182 @@
+"""One cluster's jobs in a database, which other clusters may share."""
+
+from dataclasses import asdict, dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import sqlalchemy as sa
+
+from ingest.attempts import in_id_order, settle
+from ingest.errors import WalltimeError
+from ingest.jobs import job_table
+from ingest.store import rows, schema
+from ingest.store.database import Database
+
+_WRITE_JOBS = 100_000  # in one transaction
+_LOOKUPS = 5000  # in one query
+_JOB = schema.jobs.c
+
+
+@dataclass(frozen=True, slots=True)
+class Added:
+    new: int = 0
+    updated: int = 0
+
+    def __add__(self, other: "Added") -> "Added":
+        return Added(self.new + other.new, self.updated + other.updated)
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """How far live accounting has been read. Each is a moment, or None before the first time."""
+
+    swept_to: float | None = None  # the newest end that a full ingest has seen
+    polled_to: float | None = None  # the newest end that any has seen
+    read_at: float | None = None  # when accounting last answered, by this machine's clock
+
+
+class _Cluster(NamedTuple):
+    id: int = 0  # 0: not in the store yet
+    name: str = ""
+    jobs: int = 0
+    revision: int = 0
+    swept_to: float | None = None
+    polled_to: float | None = None
+    read_at: float | None = None
+
+
+class Store:
+    """Safe to use from several threads and processes at once.
+
+    Args:
+        url: As SQLAlchemy takes it. The tables are made or upgraded when needed.
+        cluster: Whose jobs to read, and to whom jobs without a cluster belong. It may be left out
+            while the store holds only one.
+    """
+
+    def __init__(self, url: str, cluster: str | None = None) -> None:
+        self._database = Database(url)
+        self.cluster = cluster
+
+    def add(self, jobs: pd.DataFrame) -> Added:
+        """Store new attempts and complete known ones. Adding the same again changes nothing."""
+        jobs = rows.storable(job_table(jobs))
+        if jobs.job_id.isna().any() or jobs.submit.isna().any():
+            raise WalltimeError("every job needs a job_id and a submit time to be stored")
+        added = Added()
+        for name, group in jobs.groupby("cluster", dropna=False):
+            cluster = name[:255] if isinstance(name, str) else self.cluster
+            for first in range(0, len(group), _WRITE_JOBS):
+                added += self._write(group[first : first + _WRITE_JOBS], cluster)
+        return added
+
+    def jobs(
+        self,
+        since: float | None = None,
+        newest: int | None = None,
+        user: str | None = None,
+        account: str | None = None,
+        until: float | None = None,
+    ) -> pd.DataFrame:
+        """The job table of those submitted from `since` to `until`; at most the `newest` of them."""
+        conditions = []
+        if since is not None and since > -np.inf:
+            conditions.append(_JOB.submit >= float(since))
+        if until is not None and until < np.inf:
+            conditions.append(_JOB.submit <= float(until))
+        for column, text in ((_JOB.user, user), (_JOB.account, account)):
+            if text is not None:
+                conditions.append(
+                    column == text.encode(errors="replace").decode().replace("\0", "")
+                )
+        query = rows.SELECT_JOBS.where(*conditions)
+        if newest is not None:
+            query = query.order_by(_JOB.submit.desc(), _JOB.job_id.desc()).limit(int(newest))
+        return self._read(query)
+
+    def open_jobs(self) -> pd.DataFrame:
+        """Those last seen waiting or running."""
+        return self._read(rows.SELECT_JOBS.where(_JOB.end.is_(None)))
+
+    def revision(self) -> int:
+        """Grows with every change. Take it before reading, and pass it to `changed_since` later."""
+        return self._state().revision
+
+    def changed_since(self, revision: int) -> tuple[pd.DataFrame, int]:
+        """The jobs added or changed after a revision, and the revision to ask from next time."""
+        latest = self.revision()
+        return self._read(
+            rows.SELECT_JOBS.where(_JOB.revision.between(revision + 1, latest))
+        ), latest
+
+    def count(self) -> int:
+        return self._state().jobs
+
+    def progress(self) -> Progress:
+        state = self._state()
+        return Progress(state.swept_to, state.polled_to, state.read_at)
+
+    def save_progress(self, progress: Progress) -> None:
+        with self._database.writing() as connection:
+            _update(connection, _enrol(connection, self.cluster), **asdict(progress))
+
+    def _state(self) -> _Cluster:
+        with self._database.reading() as connection:
+            return _find(connection, self.cluster)
+
+    def _read(self, query: sa.Select) -> pd.DataFrame:
+        with self._database.reading() as connection:
+            cluster = _find(connection, self.cluster)
+            jobs = rows.fetch(
+                connection, [query.where(_JOB.cluster_id == cluster.id)], cluster.name
+            )
+        return in_id_order(jobs)
+
+    def _write(self, jobs: pd.DataFrame, name: str | None) -> Added:
+        with self._database.writing() as connection:
+            cluster = _enrol(connection, name)
+            # By submit time alone, which also brings in the other tasks of these jobs' arrays.
+            submits = jobs.submit.unique().tolist()
+            of_cluster = rows.SELECT_JOBS.where(_JOB.cluster_id == cluster.id)
+            lookups = [
+                of_cluster.where(_JOB.submit.in_(submits[first : first + _LOOKUPS]))
+                for first in range(0, len(submits), _LOOKUPS)
+            ]
+            known = rows.fetch(connection, lookups, cluster.name)
+            merged = settle(pd.concat([known, jobs]).assign(cluster=cluster.name))
+            again, new = merged[: len(known)], merged[len(known) :]
+            differs = (again != known) & (again.notna() | known.notna())
+            updated = again[differs.drop(columns="cluster").any(axis=1)]
+            if len(new) or len(updated):
+                revision = cluster.revision + 1
+                rows.delete(connection, updated, cluster.id)
+                rows.insert(connection, pd.concat([updated, new]), cluster.id, revision)
+                _update(connection, cluster, revision=revision, jobs=cluster.jobs + len(new))
+        return Added(len(new), len(updated))
+
+
+def _find(connection: sa.Connection, name: str | None) -> _Cluster:
+    """A store's only cluster answers to no name; and while it has none itself, to any."""
+    clusters = [_Cluster(*row) for row in connection.execute(sa.select(schema.clusters))]
+    if len(clusters) == 1 and not (name and clusters[0].name):
+        return clusters[0]
+    if clusters and not name:
+        names = ", ".join(sorted(repr(cluster.name) for cluster in clusters))
+        raise WalltimeError(f"the store holds the clusters {names}. Set `cluster` in walltime.toml")
+    return next((cluster for cluster in clusters if cluster.name == name), _Cluster())
+
+
+def _enrol(connection: sa.Connection, name: str | None) -> _Cluster:
+    cluster = _find(connection, name)
+    if not cluster.id:
+        connection.execute(schema.clusters.insert().values(name=name or "", jobs=0, revision=0))
+    elif name and not cluster.name:
+        _update(connection, cluster, name=name)
+    else:
+        return cluster
+    return _find(connection, name)
+
+
+def _update(connection: sa.Connection, cluster: _Cluster, **values: object) -> None:
+    connection.execute(schema.clusters.update().where(schema.clusters.c.id == cluster.id), values)
