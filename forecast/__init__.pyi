@@ -17,3 +17,6 @@ from .models import Models as Models
 from .training import train as train
 from .walk import forecast_since as forecast_since
 from .walk import walk_forward as walk_forward
+from .evaluation import Evaluation as Evaluation
+from .evaluation import MethodScores as MethodScores
+from .evaluation import evaluate as evaluate

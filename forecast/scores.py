@@ -38,9 +38,14 @@ def pinball_losses(jobs: pd.DataFrame, quantiles_s: NDArray[np.floating]) -> NDA
     return np.maximum(LEVELS * error, too_high).mean(axis=1)
 
 
+def closeness(estimate_s: NDArray[np.float64], held_s: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.minimum(estimate_s, held_s) / np.maximum(estimate_s, held_s)
+
+
 def within_limits(jobs: pd.DataFrame, seconds: NDArray[np.floating]) -> NDArray[np.float64]:
     """(jobs, any) cut to between a second and each job's limit."""
-    return np.fmin(seconds, jobs.limit_s.to_numpy()[:, None]).clip(min=1)
+    limits_s = jobs.limit_s.where(jobs.limit_s > 0, np.inf).to_numpy()
+    return np.minimum(seconds, limits_s[:, None]).clip(min=1)
 
 
 def score_forecasts(jobs: pd.DataFrame, forecasts: pd.DataFrame) -> Scores:
@@ -60,11 +65,10 @@ def score_forecasts(jobs: pd.DataFrame, forecasts: pd.DataFrame) -> Scores:
     outran = advised & (held_s > suggested_s)
     tested = outran | (advised & (jobs.state == "COMPLETED").to_numpy())
     saved, unused = advised & ended & ~outran, limited & ended
-    closeness = np.minimum(median_s, held_s) / np.maximum(median_s, held_s)
     return Scores(
         jobs=len(jobs),
         pinball=_ratio(pinball_losses(jobs, quantiles_s).sum(), len(jobs)),
-        accuracy=_ratio(closeness[ended].sum(), ended.sum()),
+        accuracy=_ratio(closeness(median_s, held_s)[ended].sum(), ended.sum()),
         advised=int(advised.sum()),
         tested=int(tested.sum()),
         cut_short=_ratio(outran.sum(), tested.sum()),

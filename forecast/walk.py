@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from abrsf.attention import new_attended
 from forecast import advice, calibration, outlook
 from forecast.bulk import decide_limits, forecast_jobs
-from forecast.kernel import blank_model_arrays
+from forecast.kernel import ModelArrays, blank_model_arrays
 from forecast.model import Model
 from forecast.settings import Settings
 from forecast.training import Progress, fit_model
@@ -31,7 +31,6 @@ class Period:
 
     jobs: slice
     now: float
-    model: Model | None
     history: History
 
 
@@ -100,7 +99,7 @@ def walk_forward(
     settings: Settings,
     refit_days: float = 7,
     progress: Progress | None = None,
-    after_period: Callable[[Period], None] | None = None,
+    after_period: Callable[[Period, ModelArrays], None] | None = None,
 ) -> pd.DataFrame:
     """One row for each row of the job table. Before the first model, the request stands.
 
@@ -114,7 +113,8 @@ def walk_forward(
         model = fit_model(walk.history, now, settings, model, advise=True) or model
         walk.serve(model, start, stop)
         if after_period:
-            after_period(Period(slice(start, stop), now, model, walk.history))
+            arrays = model.arrays if model else blank_model_arrays()
+            after_period(Period(slice(start, stop), now, walk.history), arrays)
         if progress:
             progress(stop, len(jobs))
     return walk.table()

@@ -23,7 +23,9 @@ def siblings_ended(history: HistoryArrays, job: int) -> int:
 def record_submit(history: HistoryArrays, job: int, now: float) -> None:
     history.runs[job]["submit"] = now
     history.runs[job]["siblings_at_submit"] = siblings_ended(history, job)
-    before = history.groups[history.group_of[job, BY_USER]]["last_submitted"]
+    user = history.groups[history.group_of[job, BY_USER]]
+    history.runs[job]["open_at_submit"] = user["waiting"] + user["running"]
+    before = user["last_submitted"]
     same_day = before != NO_JOB and history.runs[before]["submit"] // 86400 == now // 86400
     history.runs[job]["first_of_day"] = history.runs[before]["first_of_day"] if same_day else job
     if len(history.at_submit):

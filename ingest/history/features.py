@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from ingest.history import keys
 from ingest.history.arrays import COMPLETED, NO_JOB, TIMED_OUT, HistoryArrays
 
-RECENT = 16  # ended jobs read under each key
+RECENT = 15  # ended jobs read under each key
 
 _OF_REQUEST = (
     "limit", "cpus", "nodes", "gpus", "memory", "array_size", "size_hint", "waited", "hour_utc",
@@ -31,7 +31,7 @@ _OF_USAGE = (
 _CLOSEST_FIRST = (
     keys.BY_EXACT, keys.BY_REQUEST, keys.BY_KIND, keys.BY_LIMIT, keys.BY_STEM, keys.BY_USER,
 )  # fmt: skip
-_USAGE_KEYS = (keys.BY_STEM, keys.BY_KIND, keys.BY_EXACT)
+_USAGE_KEYS = (keys.BY_USER, keys.BY_STEM, keys.BY_KIND, keys.BY_EXACT)
 _LABEL_KEYS = (keys.BY_USER, keys.BY_STEM, keys.BY_KIND, keys.BY_REQUEST, keys.BY_EXACT)
 FEATURE_NAMES = (
     *_OF_REQUEST,

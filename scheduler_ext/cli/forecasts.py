@@ -1,16 +1,21 @@
 """Commands that train and evaluate the model, and export what it learns from."""
 
+from __future__ import annotations
+
 import json
+import math
 import time
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import forecast
 import ingest
+from scheduler_ext.cli.files import check_output, jobs_of, write_table
 from scheduler_ext.cli.options import JsonOption, NightlyOption, StateOption, TraceArgument
-from scheduler_ext.cli.terminal import progress_bar
+from scheduler_ext.cli.terminal import print_table, progress_bar
 from scheduler_ext.state import State
 
 commands = typer.Typer()
@@ -29,3 +34,94 @@ def train(as_json: JsonOption = False, folder: StateOption = None) -> None:
     done = {"version": version, "jobs": model.jobs, "through": model.through, "seconds": seconds}
     words = f"Trained model {version} on {model.jobs:,} jobs in {seconds} s. It is the current one."
     typer.echo(json.dumps(done) if as_json else words)
+
+
+@commands.command()
+def export(
+    output: Annotated[Path, typer.Argument(metavar="OUT.csv|OUT.parquet", dir_okay=False)],
+    newest: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Only the newest N jobs.")
+    ] = None,
+    folder: StateOption = None,
+) -> None:
+    """Write one row for each run: its time, event, features and characteristics."""
+    check_output(output, None)
+    table = ingest.observations(jobs_of(None, State(), newest)).to_frame()
+    write_table(table, output)
+    typer.echo(f"Wrote {len(table):,} runs to {output}.")
+
+
+@commands.command()
+def evaluate(
+    file: TraceArgument = None,
+    forecasts: Annotated[
+        Path | None,
+        typer.Option(metavar="OUT.csv", dir_okay=False, help="Write every job's forecast."),
+    ] = None,
+    peers: Annotated[
+        bool,
+        typer.Option("--peers", help="Add ridge, random forests, ARFWT, ARFBE and attention off."),
+    ] = False,
+    nightly: NightlyOption = False,
+    refit_days: Annotated[
+        float, typer.Option(min=0.01, max=36500, metavar="DAYS", help="Refit this often.")
+    ] = 7,
+    as_json: JsonOption = False,
+    folder: StateOption = None,
+) -> None:
+    """Walk forward through history, and score forecasts and advice beside other methods."""
+    state = State()
+    check_output(forecasts, file)
+    jobs = jobs_of(file, state, state.settings.window_jobs)
+    with progress_bar("Walking forward") as progress:
+        found = forecast.evaluate(jobs, state.settings, 1 if nightly else refit_days, peers, progress)
+    if forecasts:
+        write_table(found.forecasts, forecasts)
+    if as_json:
+        tables = {"methods": found.methods, "cpu_efficiency": found.efficiency}
+        rows = {name: [*map(_json_row, table)] for name, table in tables.items()}
+        typer.echo(json.dumps(_json_row(found.scores) | rows))
+    else:
+        _print_evaluation(found, state.settings.risk)
+
+
+def _json_row(scores: Any) -> dict[str, Any]:
+    return {name: None if value != value else value for name, value in asdict(scores).items()}
+
+
+def _print_evaluation(found: forecast.Evaluation, risk: float) -> None:
+    scores = found.scores
+    if not found.methods:
+        typer.echo("No job in the last three quarters of this history has ended: nothing to score.")
+        return
+    typer.echo(f"Scored {scores.jobs:,} jobs, after the first quarter, as forecast at submit.")
+    if scores.tested:
+        typer.echo(
+            f"A shorter limit was advised for {scores.advised:,}. It was too short for"
+            f" {scores.cut_short:.1%} ({risk:.0%} promised), and gave back {scores.reclaimed:.0%}"
+            " of the unused time."
+        )
+    else:
+        typer.echo("No job put a shorter limit to the test.")
+    print_table(
+        ("", "Pinball", "Accuracy", "RMSE min", "ARMSE min", "Under", "In q95", "C-index", "Brier"),
+        (
+            (
+                row.method,
+                *_figures(row.pinball, row.accuracy),
+                *(f"{seconds / 60:,.1f}" for seconds in (row.rmse_s, row.armse_s)),
+                *(f"{share:.1%}" for share in (row.underestimates, row.coverage)),
+                *_figures(row.concordance, row.integrated_brier),
+            )
+            for row in found.methods
+        ),
+    )
+    if found.efficiency:
+        print_table(
+            ("CPU efficiency", "Mean error", "RMSE"),
+            ((row.method, *_figures(row.mean_absolute_error, row.rmse)) for row in found.efficiency),
+        )
+
+
+def _figures(*values: float) -> list[str]:
+    return ["-" if math.isnan(value) else f"{value:.3f}" for value in values]
