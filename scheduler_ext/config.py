@@ -75,7 +75,7 @@ class Config(_Table):
     cluster: str | None = None
     policy_file: Path | None = None  # None: the default policy
     stage: Annotated[Stage, AnyCase] = Stage.SHADOW
-    stages: dict[str, Annotated[Stage, AnyCase]] = {}  # by partition
+    stages: dict[str, Annotated[Stage, AnyCase]] = Field(default_factory=dict)  # by partition
     model: ModelConfig = ModelConfig.model_construct()
     advice: AdviceConfig = AdviceConfig.model_construct()
     service: ServiceConfig = ServiceConfig.model_construct()

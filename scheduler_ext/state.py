@@ -47,6 +47,14 @@ class State:
     def socket(self) -> Path:
         return self.folder / self.config.service.socket
 
+    @property
+    def promoted_at(self) -> float | None:
+        """When the current model became so. None where there is none that this user can read."""
+        try:
+            return (self.folder / "models" / "current").stat().st_mtime
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            return None
+
     def private_file(self, name: str) -> Path:
         """A file in the folder, made empty if missing, that only its owner can read."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -77,9 +85,18 @@ class State:
         return policies.Policy.load(self.folder / file) if file else policies.Policy()
 
     def store(self) -> ingest.Store:
+        from scheduler_ext.service.requested import RequestedStore
+
         if secret := self.config.store_url:
-            return ingest.Store(secret.get_secret_value(), self.config.cluster)
-        return ingest.Store(f"sqlite:///{self.private_file('jobs.sqlite')}", self.config.cluster)
+            return RequestedStore(secret.get_secret_value(), self)
+        return RequestedStore(f"sqlite:///{self.private_file('jobs.sqlite')}", self)
+
+    def accounting(self) -> ingest.Accounting:
+        if self.config.service.backend == "pyslurm":
+            from scheduler_ext.slurm.binding import PyslurmAccounting
+
+            return PyslurmAccounting(self.config.cluster)
+        return ingest.Sacct(self.config.cluster)
 
     def models(self) -> forecast.Models:
         return forecast.Models(self.private_folder("models"))

@@ -1,5 +1,115 @@
 """Commands that run, withdraw and check the live plugin."""
 
+import json
+import re
+import sys
+import textwrap
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from scheduler_ext.cli.options import JsonOption, StateOption
+from scheduler_ext.state import SYSTEM_FOLDER, State
+
 commands = typer.Typer()
+
+
+@commands.command()
+def setup(
+    slurm_dir: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The folder of slurm.conf.")
+    ] = None,
+    prefix: Annotated[
+        Path, typer.Option(metavar="DIR", help="The root of etc/ and var/lib/walltime.")
+    ] = Path("/"),
+    user: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Runs the service. Default: SlurmUser.")
+    ] = None,
+    cron: Annotated[bool, typer.Option("--cron", help="Retrain by cron, not a timer.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Write without asking.")] = False,
+    state: StateOption = None,
+) -> None:
+    """Write the hook, the configuration and the systemd units."""
+    import difflib
+
+    from scheduler_ext.admin.setup import plan_setup, slurm_folder
+
+    folder = state or prefix / SYSTEM_FOLDER.relative_to("/")
+    plan = plan_setup(State(folder), slurm_dir or slurm_folder(), prefix, user, cron)
+    print(f"State: {plan.state.folder}, private to {plan.user.pw_name}")
+    for file in plan.files:
+        print(f"  {file.action:7}{file.path}")
+        if file.action == "update":
+            old, new = (file.current or "").splitlines(), file.text.splitlines()
+            for line in list(difflib.unified_diff(old, new, n=0, lineterm=""))[2:]:
+                print(f"           {line}")
+    if not (yes or (sys.stdin.isatty() and typer.confirm("Write this?"))):
+        print("Nothing was written. To write it without a question, add --yes.")
+        return
+    plan.write()
+    print("Written. No job is changed until you raise the stage in walltime.toml. Next:")
+    for number, step in enumerate(plan.next_steps, 1):
+        print(f"{number}. {textwrap.indent(step, '   ').lstrip()}")
+
+
+@commands.command()
+def serve(state: StateOption = None) -> None:
+    """Answer the hook, and keep waiting jobs' boosts and soft limits fresh."""
+    import logging
+
+    from scheduler_ext.service.loop import serve
+
+    stamp = "%(asctime)s " if sys.stderr.isatty() else ""  # the journal adds its own
+    logging.basicConfig(format=f"{stamp}%(levelname)s: %(message)s")
+    logging.getLogger("walltime").setLevel(logging.INFO)
+    serve(State(state))
+
+
+@commands.command()
+def off(
+    everything: Annotated[
+        bool,
+        typer.Option(
+            "--all", help="Clear every waiting job's TimeMin and SiteFactor, ours or not."
+        ),
+    ] = False,
+    state: StateOption = None,
+) -> None:
+    """Stop the service, and take our values off waiting jobs."""
+    from scheduler_ext.service.withdrawal import turn_off
+
+    was_running, cleared = turn_off(State(state), everything)
+    done = "Stopped the service. " * was_running + f"Cleared {cleared:,} jobs. " * bool(cleared)
+    print(f"{done}No waiting job has a value of ours.")
+
+
+@commands.command()
+def doctor(state: StateOption = None, as_json: JsonOption = False) -> None:
+    """Check Slurm, the hook, the service and the model, and say how to mend each."""
+    from scheduler_ext.admin.doctor import examine
+
+    checks = list(examine(State(state)))
+    if as_json:
+        print(json.dumps({"checks": [asdict(check) for check in checks]}, indent=2))
+    for check in () if as_json else checks:
+        print(f"{check.status:6}{check.name:15}{check.found}")
+        if check.fix:
+            print(textwrap.indent(check.fix, " " * 21))
+    raise typer.Exit(any(check.status == "fail" for check in checks))
+
+
+@commands.command()
+def explain(
+    job_id: Annotated[str, typer.Argument(metavar="JOBID", help="Such as 17, 11_3 or 14+1.")],
+    state: StateOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Say what was decided for a job, and why."""
+    from scheduler_ext.admin.explain import explanation
+
+    if not re.fullmatch(r"[0-9]{1,10}([_+][0-9]{1,10})?", job_id):
+        raise typer.BadParameter("a job id looks like 17, 11_3 or 14+1", param_hint="JOBID")
+    story = explanation(State(state), job_id)
+    print(json.dumps(story.as_json(), indent=2) if as_json else "\n".join(story.lines()))

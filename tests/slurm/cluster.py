@@ -87,10 +87,24 @@ class Cluster:
         (self.etc / "extra.conf").write_text("\n".join(("# Set by a test.", *lines, "")))
         self.sandbox("restart")
 
+    def clear_queue(self):
+        def listed(*options):
+            return set(self.run("squeue", "-h", "-a", "-o%F", *options).stdout.split())
+
+        # Waiting jobs first: Slurm takes minutes to end a job that it is just launching.
+        for options in (("--states=PENDING",), ()):
+            if job_ids := listed(*options):
+                self.run("scancel", "-Q", *job_ids, check=False)
+        try:
+            wait_until(lambda: not listed(), seconds=8)
+        except AssertionError:
+            self.run("scontrol", "update", "NodeName=n[1-2]", "State=DOWN", "Reason=tidy")
+            self.run("scontrol", "update", "NodeName=n[1-2]", "State=RESUME")
+            self.sandbox("restart")  # the nodes register, and end what is left on them
+            wait_until(lambda: not listed())
+
     def tidy(self):
-        if job_ids := set(self.run("squeue", "-h", "-a", "-o%F").stdout.split()):
-            self.run("scancel", "-Q", *job_ids, check=False)
-            wait_until(lambda: not self.run("squeue", "-h", "-a").stdout)
+        self.clear_queue()
         if self.extra:
             self.configure()
 
@@ -108,13 +122,18 @@ def running_cluster():
         shutil.rmtree(cluster.folder, ignore_errors=True)
 
 
+def require(found, what):
+    """A missing real part skips a test on a laptop, and fails it in CI."""
+    if not found:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {what}")
+
+
 @pytest.fixture(scope="session")
 def slurm_session():
     daemons = ("slurmctld", "slurmd", "slurmdbd", "munged", "mariadbd")
     path = f"{os.environ['PATH']}:/usr/sbin"
-    if os.geteuid() != 0 or not all(shutil.which(name, path=path) for name in daemons):
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up(f"needs root, and {', '.join(daemons)}")
+    installed = all(shutil.which(name, path=path) for name in daemons)
+    require(installed and os.geteuid() == 0, f"root, and {', '.join(daemons)}")
     with running_cluster() as cluster:
         yield cluster
 

@@ -1,0 +1,1 @@
+"""Installing the live plugin, and checking an installation."""

@@ -1,0 +1,1 @@
+"""What happens while a job is submitted: the Lua module in slurmctld, and what answers it."""

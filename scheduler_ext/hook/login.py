@@ -1,0 +1,43 @@
+"""Asks the service from a login node. `sbatch --test-only` runs the hook and submits nothing."""
+
+import json
+import re
+import subprocess
+from collections.abc import Sequence
+from typing import Any
+
+from ingest import WalltimeError
+from scheduler_ext.slurm.commands import TIMEOUT_S
+
+JSON_WISH = "walltime=explain,json"
+
+
+def ask_through_sbatch(
+    options: Sequence[str], comment: str = "", script: str = ""
+) -> dict[str, Any]:
+    """`{"lines": [...], "json": {...}}`, or `{"error": why there is no advice}`.
+
+    `comment` is the job's own, which ours is added to. A script `-` is standard input.
+    """
+    # The last --comment counts, and each component of a heterogeneous job has its own.
+    first = options.index(":") if ":" in options else len(options)
+    loud = [option for option in options[:first] if option not in ("-Q", "--quiet")]
+    command = ["sbatch", "--test-only", *loud, f"--comment={comment} {JSON_WISH}", *options[first:]]
+    try:
+        errors = subprocess.run(
+            command if script in ("", "-") else [*command, "--", script],
+            stdin=None if script == "-" else subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=TIMEOUT_S,
+        ).stderr
+    except subprocess.TimeoutExpired:
+        raise WalltimeError(f"sbatch gave no answer in {TIMEOUT_S} s") from None
+    if found := re.search(r"(?m)walltime: (\{.*\})$", errors):
+        return json.loads(found[1])
+    if complaints := [line for line in errors.splitlines() if " to start at " not in line]:
+        raise WalltimeError("\n".join(["sbatch gave no advice, and said:", *complaints]))
+    if not errors:
+        raise WalltimeError("sbatch said nothing: take --quiet out of the script's #SBATCH lines")
+    raise WalltimeError("the cluster's walltime service did not answer")

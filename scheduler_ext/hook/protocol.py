@@ -1,0 +1,55 @@
+"""The messages between walltime.lua and the service: one question and one reply a connection."""
+
+import re
+import socket
+from dataclasses import dataclass
+from enum import StrEnum
+
+MAX_QUESTION_BYTES = 1 << 19
+MAX_TEXT_BYTES = 16_384
+_QUESTION_HEADER = re.compile(rb"WT1 +(\d+)\n")
+_QUESTION_HEADER_BYTES = 12
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+
+Question = dict[str, str]  # Slurm's names for a job's fields; one that is nil in Lua is absent
+
+
+class Action(StrEnum):
+    KEEP = "keep"
+    SET_LIMIT = "time"
+    DROP_TIME_MIN = "drop"
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    action: Action = Action.KEEP
+    minutes: int = 0
+    text: str = ""  # for the user's terminal
+
+    def encode(self) -> bytes:
+        text = _CONTROL_CHARACTERS.sub("?", self.text).encode(errors="replace")[:MAX_TEXT_BYTES]
+        return f"WT1 {self.action} {self.minutes:7d} {len(text):5d}\n".encode() + text
+
+
+def read_question(connection: socket.socket) -> Question:
+    """Raises ValueError for anything but a whole question."""
+    with connection.makefile("rb") as stream:
+        header = _QUESTION_HEADER.fullmatch(stream.read(_QUESTION_HEADER_BYTES))
+        if not header or (size := int(header[1])) > MAX_QUESTION_BYTES:
+            raise ValueError(f"not a question of at most {MAX_QUESTION_BYTES} bytes")
+        if len(body := stream.read(size)) < size:
+            raise ValueError("the question is cut short")
+    words = body.decode(errors="surrogateescape").split("\0")
+    return dict(zip(words[:-1:2], words[1::2], strict=True))
+
+
+def ask(path: str, question: Question, timeout_s: float = 2) -> Reply:
+    """Ask as the hook does."""
+    body = "".join(f"{key}\0{value}\0" for key, value in question.items()).encode()
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(timeout_s)
+        connection.connect(path)
+        connection.sendall(b"WT1 %7d\n" % len(body) + body)
+        with connection.makefile("rb") as stream:
+            _, action, minutes, size = stream.readline().decode().split()
+            return Reply(Action(action), int(minutes), stream.read(int(size)).decode())

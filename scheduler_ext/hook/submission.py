@@ -1,0 +1,120 @@
+"""A job as the hook sees it, resolved to the request that accounting will later show."""
+
+import math
+import re
+from dataclasses import dataclass
+
+from ingest import Request, WalltimeError, Wishes
+from ingest.spellings import as_recorded, gpu_count
+from scheduler_ext.hook.login import JSON_WISH
+from scheduler_ext.hook.protocol import Question
+from scheduler_ext.slurm.limits import Limits
+from scheduler_ext.slurm.queue import count_tasks
+from scheduler_ext.slurm.site import Partition, Site
+
+_NO_VAL, _INFINITE = 4_294_967_294, 4_294_967_295
+
+# These read sbatch's output, and text that they do not expect has broken them.
+_ENGINE_NAMES = re.compile(
+    r"nf-|snakejob|cromwell_|parsl\.|dask-worker|submitit|toil_job|aiida-|spawner-|sys/dashboard"
+    r"|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+)
+_ENGINE_SIGNS = (
+    "nextflow task", "-m snakemake", "# properties = {", "distributed.cli", "submitit.core",
+    "easybuild", "--job-backend", "galaxy_slots", "_toil_worker", "batchtools::", "rlaunch ",
+)  # fmt: skip
+
+
+@dataclass(frozen=True, slots=True)
+class Submission:
+    request: Request
+    wishes: Wishes
+    partitions: str  # all that it lists
+    has_own_limit: bool  # it gave --time
+    shortest_s: float  # its own --time-min, below which Slurm rejects a limit
+    longest_s: float  # the most that its partitions, QOS and association allow
+    is_plain: bool  # neither part of a heterogeneous job, nor a line of scrontab
+    reads_advice: bool
+    wants_json: bool  # `walltime suggest` is asking
+
+
+def resolve(question: Question, site: Site, limits: Limits) -> Submission:
+    def text(*fields: str) -> str:
+        return as_recorded(next((question[field] for field in fields if field in question), ""))
+
+    user, account = text("user_name"), text("account", "default_account").lower()
+    names = text("partition") or site.default_partition
+    if not user or not site.partitions.keys() >= set(names.split(",")):
+        raise WalltimeError("the job's user or partition is not known")
+    partitions = [site.partitions[name] for name in names.split(",")]
+    qos = [text("qos", "default_qos").lower() or "normal", *(one.qos for one in partitions)]
+    max_wall_s = limits.max_wall_s(user, account, qos)
+
+    first = partitions[0]
+    own_limit_s = _number(question, "time_limit") * 60
+    nodes = _number(question, "min_nodes", 1) or 1
+    gpus = gpu_count(text("tres_per_job")) or max(
+        gpu_count(text("tres_per_node")) * nodes,
+        gpu_count(text("tres_per_task")) * _number(question, "num_tasks", 1),
+    )
+    cpus, mem_mb = _cpus_and_memory(question, first, nodes, gpus)
+    comment = text("comment")
+    request = Request(
+        user=user,
+        account=account,
+        partition=first.name,
+        name=text("name"),
+        work_dir=text("work_dir"),
+        # A size hint that accounting drops would set the job apart from its own history.
+        comment=comment if site.stores_comments else "",
+        limit_s=_first_known(own_limit_s, first.default_s, min(first.max_s, max_wall_s)),
+        cpus=cpus,
+        nodes=nodes,
+        gpus=gpus or math.nan,
+        mem_mb=mem_mb,
+        array_size=count_tasks(text("array_inx")),
+    )
+    return Submission(
+        request=request,
+        wishes=Wishes.from_comment(comment),
+        partitions=names,
+        has_own_limit=not math.isnan(own_limit_s),
+        shortest_s=_number(question, "time_min", 1) * 60,
+        longest_s=min(max_wall_s, *(one.max_s for one in partitions)),
+        is_plain=math.isnan(_number(question, "het_job_offset")) and text("cron_job") != "true",
+        reads_advice=text("advice").lower() not in ("off", "no", "0", "false")
+        and not _from_workflow_engine(request.name, question.get("script", "")),
+        wants_json=comment.endswith(JSON_WISH),
+    )
+
+
+def _number(question: Question, field: str, unset: float = math.nan) -> float:
+    value = float(question.get(field, _NO_VAL))
+    return unset if value == _NO_VAL else math.inf if value == _INFINITE else value
+
+
+def _first_known(*values: float) -> float:
+    return next((value for value in values if not math.isnan(value)), math.nan)
+
+
+def _cpus_and_memory(
+    question: Question, partition: Partition, nodes: float, gpus: float
+) -> tuple[float, float]:
+    """The job's totals, after Slurm's defaults and the CPUs that it adds to cover the memory."""
+    cpus, most_per_cpu = _number(question, "min_cpus", 1), partition.max_mem_per_cpu
+    per_cpu, per_node = _number(question, "min_mem_per_cpu"), _number(question, "min_mem_per_node")
+    if gpus and (per_gpu := re.search(r"gpu[:=](\d+)", question.get("mem_per_tres", ""))):
+        return cpus, gpus * float(per_gpu[1])
+    if math.isnan(per_cpu) and math.isnan(per_node):
+        per_cpu, per_node = partition.default_mem_per_cpu, partition.default_mem_per_node
+    if per_cpu > 0:
+        factor = math.ceil(per_cpu / most_per_cpu) if per_cpu > most_per_cpu else 1
+        return cpus * factor, cpus * factor * math.ceil(per_cpu / factor)
+    if per_node > most_per_cpu:
+        cpus = max(cpus, math.ceil(per_node / most_per_cpu))
+    return cpus, nodes * (per_node if per_node > 0 else partition.node_mem)
+
+
+def _from_workflow_engine(name: str, script: str) -> bool:
+    script = script.lower()
+    return bool(_ENGINE_NAMES.match(name)) or any(sign in script for sign in _ENGINE_SIGNS)

@@ -1,0 +1,128 @@
+-- Asks the walltime service about a job. Written by `walltime setup`: edits here will be lost.
+--
+-- This file returns one function. Call it through pcall, after your own rules:
+--   pcall(walltime, job_desc)            in slurm_job_submit
+--   pcall(walltime, job_desc, job_rec)   in slurm_job_modify (optional)
+-- It holds no policy. Unless a whole, valid reply comes in time, the job is left as it was.
+
+local SOCKET = "@SOCKET@"
+local DEADLINE_S = 0.020
+local FAILURES_BEFORE_PAUSE, PAUSE_S = 3, 10
+local MAX_VALUE_BYTES, MAX_TEXT_BYTES, SCRIPT_HEAD_BYTES = 16384, 16384, 4096
+local NO_VAL = 4294967294
+
+local FIELDS = {
+    "user_name", "account", "default_account", "partition", "qos", "default_qos", "name",
+    "work_dir", "comment", "time_limit", "time_min", "min_cpus", "min_nodes", "num_tasks",
+    "min_mem_per_node", "min_mem_per_cpu", "mem_per_tres", "tres_per_job", "tres_per_node",
+    "tres_per_task", "array_inx", "het_job_offset", "cron_job",
+}
+
+local has_socket, socket = pcall(require, "socket")
+local has_unix, unix = pcall(require, "socket.unix")
+if not (has_socket and has_unix) then
+    slurm.log_info("walltime: lua-socket is missing, so jobs are left unchanged")
+    return function() end
+end
+
+local failures_in_a_row, paused_at = 0, nil
+local unreported_failures, last_call_s = 0, nil  -- go to the service's metrics with the next call
+
+local function encode(question)
+    question.failures, question.last_call_s = unreported_failures, last_call_s
+    local parts = {}
+    for key, value in pairs(question) do
+        parts[#parts + 1] = key .. "\0" .. tostring(value):sub(1, MAX_VALUE_BYTES) .. "\0"
+    end
+    local body = table.concat(parts)
+    return string.format("WT1 %7d\n", #body) .. body
+end
+
+-- Every read has a fixed size, so that no stream of garbage can outlast the deadline.
+local function exchange(connection, message, started)
+    local function in_time(operation, argument)
+        local left = math.min(started + DEADLINE_S - socket.gettime(), DEADLINE_S)
+        assert(left > 0, "timeout")
+        connection:settimeout(left, "t")
+        return assert(connection[operation](connection, argument))
+    end
+    in_time("connect", SOCKET)
+    in_time("send", message)
+    local action, minutes, size = in_time("receive", 23):match("^WT1 (%a+) +(%d+) +(%d+)\n$")
+    minutes, size = tonumber(minutes or ""), tonumber(size or "")
+    assert(size and size <= MAX_TEXT_BYTES, "bad reply")
+    local text = size > 0 and in_time("receive", size) or ""
+    assert(not text:gsub("\n", ""):find("%c"), "bad reply")
+    return { action = action, minutes = minutes, text = text }
+end
+
+local function ask(question)
+    local started = socket.gettime()
+    local connection = assert(unix())
+    local answered, reply = pcall(exchange, connection, encode(question), started)
+    connection:close()
+    if answered then
+        failures_in_a_row, paused_at, unreported_failures = 0, nil, 0
+        last_call_s = socket.gettime() - started
+        return reply
+    end
+    failures_in_a_row, unreported_failures = failures_in_a_row + 1, unreported_failures + 1
+    if failures_in_a_row >= FAILURES_BEFORE_PAUSE then
+        paused_at = started
+    end
+    if failures_in_a_row == FAILURES_BEFORE_PAUSE then
+        slurm.log_info("walltime: no answer at %s (%s); jobs are left unchanged", SOCKET, reply)
+    end
+end
+
+-- Whatever the reply says, only a job that asked gets a limit, and only one that Slurm accepts.
+local function may_set_limit(job, minutes)
+    return (job.comment or ""):lower():find("walltime=[^%s;]*auto")
+        and minutes >= 1
+        and minutes <= job.time_limit
+        and (job.time_min == NO_VAL or minutes >= job.time_min)
+end
+
+local function submit(job)
+    local question = { event = "submit" }
+    for _, field in ipairs(FIELDS) do
+        question[field] = job[field]
+    end
+    local script = job.script
+    if script then  -- Slurm logs a complaint if the environment of any other job is read
+        question.script = script:sub(1, SCRIPT_HEAD_BYTES)
+        question.advice = job.environment.WALLTIME_ADVICE
+    end
+    local reply = ask(question)
+    if not reply or (reply.action == "time" and not may_set_limit(job, reply.minutes)) then
+        return
+    end
+    if reply.text ~= "" then
+        slurm.log_user("%s", reply.text)
+    end
+    if reply.action == "time" then
+        job.time_limit = reply.minutes
+    end
+end
+
+-- A TimeMin of ours must not block a lower limit, nor outlive the request that it was checked for.
+local function modify(change, job)
+    local matters = change.time_limit ~= NO_VAL or change.partition or change.qos or change.reservation
+    if matters and change.time_min == NO_VAL and job.time_min > 0 then
+        local family = (job.array_job_id or 0) > 0 and job.array_job_id or job.job_id
+        local reply = ask({ event = "modify", family = family, time_min = job.time_min })
+        if reply and reply.action == "drop" then
+            change.time_min = 0
+        end
+    end
+end
+
+return function(job_desc, job_rec)
+    if paused_at and math.abs(socket.gettime() - paused_at) < PAUSE_S then
+        return
+    elseif job_rec then
+        modify(job_desc, job_rec)
+    else
+        submit(job_desc)
+    end
+end

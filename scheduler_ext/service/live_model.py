@@ -1,0 +1,179 @@
+"""The service's model and history, kept up with promotions, the store and the queue."""
+
+import logging
+import math
+import re
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from forecast import Forecaster, Model, Settings, training_window
+from ingest import Request, Store, job_table
+from ingest.history.keys import name_stem
+from scheduler_ext.config import ModelConfig
+from scheduler_ext.service.decisions import DecisionLog
+from scheduler_ext.service.requested import as_requested
+from scheduler_ext.slurm.queue import QueuedJob
+from scheduler_ext.slurm.site import Site
+from scheduler_ext.state import State
+
+_DAY_S = 86_400
+_REBUILD_S = 7 * _DAY_S  # the history only grows, so it is read afresh this often
+_STANDARD_ERRORS = 2
+_FEWEST_TESTED = 50
+_log = logging.getLogger("walltime")
+
+
+@dataclass(frozen=True, slots=True)
+class ModelSnapshot:
+    """What an answer is made from, and whether to give one."""
+
+    config: ModelConfig
+    forecaster: Forecaster | None = None  # None until there is a model, and the store is read
+    trained_at: float = math.nan
+    risk: float | None = None  # the share of recent advice that was too short
+    tested: int = 0  # the jobs behind that share
+
+    def unusable(self, now: float) -> str:
+        """Why every job must be left unchanged, or ""."""
+        if self.forecaster is None:
+            return "there is no model yet"
+        if now - self.trained_at > self.config.max_age_days * _DAY_S:
+            return f"the model is more than {self.config.max_age_days:g} days old"
+        return ""
+
+    def withheld(self, now: float) -> str:
+        """Why no limit may be advised, or "". The queue's order promises no risk, and goes on."""
+        promised, measured = self.config.risk, self.risk or 0
+        chance = _STANDARD_ERRORS * math.sqrt(promised * (1 - promised) / max(self.tested, 1))
+        drifted = self.tested >= _FEWEST_TESTED and measured > promised + chance
+        drift = f"recent advice was too short for {measured:.1%} of jobs, not {promised:.1%}"
+        return self.unusable(now) or drift * drifted
+
+
+class LiveModel:
+    def __init__(self, state: State, log: DecisionLog) -> None:
+        self._state, self._decisions, self._models = state, log, state.models()
+        self.version: int | None = None
+        self._promoted_at: float | None = None
+        self._model: Model | None = None
+        self._forecaster: Forecaster | None = None
+        self._store: Store | None = None
+        self._built_from: tuple | None = None
+        self._built_at, self._revision = -math.inf, 0
+        self._outlooks: dict[tuple, NDArray[np.float32]] = {}
+        self._news: set[tuple[str, str]] = set()  # kinds of job of which one has just ended
+        self._refreshed_at = -math.inf
+
+    def snapshot(self) -> ModelSnapshot:
+        config = self._state.config.model
+        if not (self._forecaster and self._model):
+            return ModelSnapshot(config)
+        measured = self._forecaster.measured_risk()
+        return ModelSnapshot(config, self._forecaster, self._model.trained_at, *measured)
+
+    def follow_promotions(self) -> None:
+        """One that cannot be loaded raises, and the last good one goes on serving."""
+        if (promoted_at := self._state.promoted_at) in (None, self._promoted_at):
+            return
+        version = self._models.current_version()
+        self._model = self._models.load(version)
+        self.version, self._promoted_at = version, promoted_at
+        if self._forecaster:
+            self._forecaster.with_model(self._model)
+        self._outlooks.clear()
+        _log.info("using model %d", version)
+
+    def follow_store(self) -> None:
+        if not self._model:
+            return
+        config, settings = self._state.config, self._state.settings
+        source = config.store_url, config.cluster, settings
+        due = source != self._built_from or time.monotonic() - self._built_at > _REBUILD_S
+        if due or not (self._store and self._forecaster) or self._store.revision() < self._revision:
+            self._rebuild(settings)
+            self._built_from, self._built_at = source, time.monotonic()
+            return
+        jobs, revision = self._store.changed_since(self._revision)
+        self._forecaster.observe(jobs)
+        self._revision = revision
+        ended = jobs.loc[jobs.end.notna(), ["user", "name"]].fillna("").drop_duplicates()
+        self._news.update(map(_kind, ended["user"], ended["name"]))
+
+    def outlooks(
+        self, jobs: Sequence[QueuedJob], site: Site, now: float, refresh_s: float
+    ) -> NDArray[np.float32]:
+        """A row for each of `jobs` that waits, of which there must be one.
+
+        As in a replay, a job is forecast when it is new, and again, at most every `refresh_s`,
+        once a job like it has ended. Any more often would only send slurmctld noise.
+        """
+        assert self._forecaster
+        news: set[tuple[str, str]] = set()
+        if abs(now - self._refreshed_at) >= refresh_s:
+            news, self._news, self._refreshed_at = self._news, set(), now
+        waiting = {(_first_task(j.job_id), j.submit, j.limit_s): j for j in jobs if j.waiting}
+        known = self._outlooks
+        due = {
+            key: job
+            for key, job in waiting.items()
+            if key not in known or (news and _kind(job.user, job.name) in news)
+        }
+        if due:
+            sizes = Counter[int]()
+            for job in jobs:
+                sizes[job.family] += job.task_count
+            table = _as_job_table(list(due.values()), sizes, site)
+            fresh = self._forecaster.outlooks(as_requested(table, self._decisions), now)
+            by_id = dict(zip(table["job_id"], map(np.copy, fresh), strict=True))
+            known = known | {key: by_id[key[0]] for key in due}
+        self._outlooks = {key: known[key] for key in waiting}
+        return np.array(list(self._outlooks.values()))
+
+    def _rebuild(self, settings: Settings) -> None:
+        store = self._state.store()
+        revision = store.revision()
+        forecaster = Forecaster(self._model, training_window(store, settings), settings)
+        forecaster.forecast(Request(), time.time())  # or every fork would load the kernels itself
+        self._store, self._forecaster, self._revision = store, forecaster, revision
+        self._outlooks.clear()
+
+
+def _kind(user: str, name: str) -> tuple[str, str]:
+    return user, name_stem(name)
+
+
+def _first_task(job_id: str) -> str:
+    """`11_4` speaks for `11_[4-9]`. Accounting will bring the others."""
+    return re.sub(r"\[(\d+).*", r"\1", job_id) if "[" in job_id else job_id
+
+
+def _as_job_table(jobs: Sequence[QueuedJob], sizes: Counter[int], site: Site) -> pd.DataFrame:
+    """Waiting jobs as accounting will show them."""
+    comments = site.stores_comments
+    rows = [
+        {
+            "job_id": _first_task(job.job_id),
+            "user": job.user,
+            "account": job.account,
+            "partition": job.partition.partition(",")[0],
+            "name": job.name,
+            "work_dir": job.work_dir,
+            "comment": job.comment if comments else None,
+            "state": job.state,
+            "submit": job.submit,
+            "limit_s": job.limit_s,
+            "cpus": job.tres.get("cpu"),
+            "nodes": job.tres.get("node"),
+            "gpus": job.gpus,
+            "mem_mb": job.tres.get("mem"),
+            "array_size": sizes[job.family],
+        }
+        for job in jobs
+    ]
+    return job_table(pd.DataFrame(rows))

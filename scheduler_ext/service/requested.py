@@ -1,0 +1,51 @@
+"""Undoes `walltime=auto` in job records. Accounting keeps only the limit that we set, and a model
+that learnt from its own answers would ratchet them down."""
+
+from contextlib import closing
+
+import pandas as pd
+
+from ingest import Added, Store
+from scheduler_ext.service.decisions import FILE_NAME, SUBMIT_LAG_S, DecisionLog
+from scheduler_ext.state import State
+
+_REQUEUED_WITHIN_S = 60 * 86_400  # a requeued run has a new submit time, but keeps its limit
+
+
+def as_requested(jobs: pd.DataFrame, log: DecisionLog) -> pd.DataFrame:
+    """The job table with each owner's own limit wherever the one that it shows is ours."""
+    if jobs.empty or not (rows := log.limits_set(jobs["submit"].min() - _REQUEUED_WITHIN_S)):
+        return jobs
+    edits = pd.DataFrame(rows, columns=["at", "user", "name", "family", "limit_s", "asked_s"])
+    edits = edits.astype({"user": "str", "name": "str", "family": float, "limit_s": float})
+    edits["submit"] = edits["at"] // 1
+    ours = jobs[["job_id", "user", "name", "limit_s", "submit"]].reset_index(drop=True)
+    ours = ours[ours["limit_s"].isin(edits["limit_s"]) & ours["user"].isin(edits["user"])]
+    ours = ours.dropna(subset="submit").sort_values("submit").reset_index(names="row")
+    ours["family"] = ours["job_id"].str.extract(r"^(\d+)", expand=False).astype(float)
+
+    matched = edits["family"].notna()
+    by_id = pd.merge_asof(ours, edits[matched], on="submit", by=["family", "user", "limit_s"])
+    # The service has not seen every job: some reach accounting first, or end while it is down.
+    by_moment = pd.merge_asof(
+        ours, edits[~matched], on="submit", by=["user", "name", "limit_s"], tolerance=SUBMIT_LAG_S
+    )
+    asked_s = by_id["asked_s"].fillna(by_moment["asked_s"]).set_axis(ours["row"]).dropna()
+    limits_s = jobs["limit_s"].to_numpy(copy=True)
+    limits_s[asked_s.index] = asked_s
+    return jobs.assign(limit_s=limits_s)
+
+
+class RequestedStore(Store):
+    """A store that holds owners' requests, so that nothing that reads it can see our edits."""
+
+    def __init__(self, url: str, state: State) -> None:
+        super().__init__(url, state.config.cluster)
+        self._owner = state
+
+    def add(self, jobs: pd.DataFrame) -> Added:
+        if (self._owner.folder / FILE_NAME).exists():
+            with closing(DecisionLog(self._owner)) as log:
+                log.take_in_spools()
+                jobs = as_requested(jobs, log)
+        return super().add(jobs)

@@ -1,0 +1,165 @@
+"""The queue and accounting through pyslurm, for `backend = "pyslurm"`.
+
+pyslurm keeps one run of each job id, so the earlier runs of a requeued job are lost.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import pandas as pd
+
+from ingest import Tally, WalltimeError
+from ingest.records.clock import Clock
+from ingest.records.conversion import convert
+from ingest.records.fields import as_records
+from ingest.spellings import as_recorded
+from scheduler_ext.slurm.queue import Change, CommandQueue, QueuedJob, read_site_factors
+
+
+class PyslurmQueue:
+    def __init__(self) -> None:
+        self._records: dict[str, int] = {}  # pyslurm takes raw ids only
+        with _library():
+            pass  # a missing library stops the service at once
+
+    def jobs(self) -> list[QueuedJob]:
+        with _library() as pyslurm:
+            records = list(pyslurm.Jobs.load().values())
+        site_factors = read_site_factors()  # pyslurm cannot read them
+        jobs = [queued_job(record, site_factors.get(record.id)) for record in records]
+        self._records = {job.job_id: record.id for job, record in zip(jobs, records, strict=True)}
+        return jobs
+
+    def update(self, changes: Sequence[Change]) -> None:
+        # pyslurm drops a SiteFactor of 0 without a word.
+        if zeroes := [change for change in changes if change.site_factor == 0]:
+            CommandQueue().update(zeroes)
+        with _library() as pyslurm:
+            for change in changes:
+                if change.site_factor != 0 and change.job_id in self._records:
+                    fields = pyslurm.JobSubmitDescription(
+                        site_factor=change.site_factor, time_limit_min=change.time_min
+                    )
+                    with suppress(pyslurm.RPCError):
+                        pyslurm.Job(self._records[change.job_id]).modify(fields)
+
+
+class PyslurmAccounting:
+    """pyslurm cannot ask by state, so a window brings every job that waited or ran in it."""
+
+    def __init__(self, cluster: str | None = None) -> None:
+        self._clusters = [cluster] if cluster else None
+
+    def ended(self, since: float, until: float, tally: Tally) -> Iterator[pd.DataFrame]:
+        return self._jobs(tally, start_time=int(since), end_time=int(until))
+
+    active = ended
+
+    def by_id(self, job_ids: Sequence[str], tally: Tally) -> Iterator[pd.DataFrame]:
+        return self._jobs(tally, ids=[int(job_id) for job_id in job_ids])
+
+    def _jobs(self, tally: Tally, **selection: object) -> Iterator[pd.DataFrame]:
+        with _library() as pyslurm:
+            wanted = pyslurm.db.JobFilter(clusters=self._clusters, **selection)
+            return accounted_jobs(pyslurm.db.Jobs.load(wanted).values(), tally)
+
+
+def queued_job(record: Any, site_factor: int | None) -> QueuedJob:
+    job_id = _job_id(record)
+    if record.heterogeneous_id:
+        job_id = f"{record.heterogeneous_id}+{record.heterogeneous_offset or 0}"
+    tres = {"cpu": record.cpus, "node": record.num_nodes, "mem": record.memory}
+    return QueuedJob(
+        job_id=job_id,
+        family=record.array_id or record.id,
+        state=record.state,
+        reason=_text(record, "state_reason"),
+        user=record.user_name,
+        account=_text(record, "account"),
+        partition=_text(record, "partition"),
+        qos=_text(record, "qos"),
+        reservation=_text(record, "reservation"),
+        name=_text(record, "name"),
+        work_dir=_text(record, "working_directory"),
+        comment=_text(record, "comment"),
+        submit=record.submit_time or math.nan,
+        eligible=record.eligible_time or math.nan,
+        has_deadline=bool(record.deadline),
+        limit_s=60 * (record.time_limit or math.inf),
+        time_min=record.time_limit_min or 0,
+        priority=record.priority or 0,
+        site_factor=site_factor,
+        tres={name: amount for name, amount in tres.items() if amount},
+        lists_all_tres=False,
+    )
+
+
+def accounted_jobs(jobs: Iterable[Any], tally: Tally) -> Iterator[pd.DataFrame]:
+    """By way of records under sacct's field names, so that one conversion serves both."""
+    rows = []
+    for job in jobs:
+        tres = {"cpu": job.cpus, "node": job.num_nodes, "mem": job.memory}
+        row = _run(job) | {
+            "JobID": _job_id(job),
+            "Cluster": job.cluster,
+            "User": job.user_name,
+            "Account": _text(job, "account"),
+            "Partition": _text(job, "partition"),
+            "QOS": job.qos,
+            "Submit": job.submit_time,
+            "Eligible": job.eligible_time,
+            "TimelimitRaw": job.time_limit or "UNLIMITED",
+            "ReqTRES": ",".join(f"{name}={amount}" for name, amount in tres.items() if amount),
+            "WorkDir": _text(job, "working_directory"),
+            "JobName": _text(job, "name"),
+            "Comment": _text(job, "comment"),
+        }
+        rows.append(row)
+        for step in job.steps.values():
+            usage = {"MaxRSS": step.stats.max_resident_memory, "NTasks": step.ntasks}
+            rows.append(_run(step) | usage | {"JobID": f"{row['JobID']}.{step.id}"})
+    return convert([as_records(rows)], Clock(), tally)
+
+
+def _run(record: Any) -> dict[str, Any]:
+    """What jobs and steps share. pyslurm gives None for 0 seconds."""
+    return {
+        "State": record.state,
+        "Start": record.start_time,
+        "End": record.end_time,
+        "ElapsedRaw": record.elapsed_time or 0,
+        "AllocCPUS": record.cpus if record.start_time else None,
+        "NNodes": record.num_nodes,
+        "TotalCPU": record.stats.total_cpu_time,
+    }
+
+
+def _job_id(record: Any) -> str:
+    if not record.array_id:
+        return str(record.id)
+    if tasks := record.array_tasks_waiting:
+        return f"{record.array_id}_[{tasks}]"
+    return f"{record.array_id}_{record.array_task_id or 0}"  # pyslurm gives None for task 0
+
+
+def _text(record: Any, name: str) -> str:
+    try:
+        return as_recorded(getattr(record, name) or "")
+    except UnicodeDecodeError as error:
+        return as_recorded(error.object.decode(errors="surrogateescape"))
+
+
+@contextmanager
+def _library() -> Iterator[Any]:
+    try:
+        import pyslurm
+    except ImportError as error:
+        raise WalltimeError(
+            f'backend = "pyslurm" needs the pyslurm release that matches your Slurm: {error}'
+        ) from None
+    try:
+        yield pyslurm
+    except pyslurm.RPCError as error:
+        raise WalltimeError(f"pyslurm: {error}") from None

@@ -1,0 +1,129 @@
+"""How the cluster is set up now: its configuration, partitions and reservations."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+
+from scheduler_ext.slurm.commands import duration_s, number, run, show
+
+_REPEAT_S = {"HOURLY": 3600, "WEEKLY": 7 * 86_400} | dict.fromkeys(
+    ("DAILY", "WEEKDAY", "WEEKEND"), 86_400
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Partition:
+    """Memory is in MB. A setting that is not made is NaN."""
+
+    name: str
+    nodes: frozenset[str] = frozenset()
+    is_default: bool = False
+    default_s: float = math.nan
+    max_s: float = math.inf
+    qos: str = ""
+    node_mem: float = math.nan
+    default_mem_per_cpu: float = math.nan
+    default_mem_per_node: float = math.nan
+    max_mem_per_cpu: float = math.nan
+
+
+@dataclass(frozen=True, slots=True)
+class Reservation:
+    name: str
+    start: float
+    nodes: frozenset[str]  # empty: it reserves only licences or the like
+    repeat_s: float = math.inf
+
+    def next_start(self, now: float) -> float:
+        return self.start if self.start > now else self.start + self.repeat_s
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    settings: Mapping[str, str]  # `scontrol show config`; "" for a setting that is not made
+    partitions: Mapping[str, Partition]
+    reservations: tuple[Reservation, ...] = ()
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        """The controller's, which may differ from that of the commands."""
+        return tuple(map(int, re.findall(r"\d+", self.settings["SLURM_VERSION"])[:3]))
+
+    @property
+    def default_partition(self) -> str:
+        return next((name for name, one in self.partitions.items() if one.is_default), "")
+
+    @property
+    def stores_comments(self) -> bool:
+        return self.has("AccountingStoreFlags", "job_comment")
+
+    def has(self, setting: str, word: str) -> bool:
+        return word in self.settings.get(setting, "").lower()
+
+    def pools(self) -> dict[str, str]:
+        """For each partition, one name that it shares with all that compete for its nodes."""
+        pools: list[tuple[set[str], set[str]]] = []
+        for partition in self.partitions.values():
+            names, nodes = {partition.name}, set(partition.nodes)
+            for pool in [pool for pool in pools if not nodes.isdisjoint(pool[1])]:
+                pools.remove(pool)
+                names, nodes = names | pool[0], nodes | pool[1]
+            pools.append((names, nodes))
+        return {name: min(names) for names, _ in pools for name in names}
+
+
+def read_settings() -> dict[str, str]:
+    pairs = re.findall(r"^(\w+) *= ?(.*)$", run("scontrol", "show", "config"), re.MULTILINE)
+    return {key: "" if text == "(null)" else text.strip() for key, text in reversed(pairs)}
+
+
+def read_site() -> Site:
+    settings = read_settings()
+    listing = run("sinfo", "--all", "--noheader", "--Node", "--format=%R %m").splitlines()
+    node_mem = dict(line.split() for line in reversed(listing))  # each partition's first node
+    partitions = {
+        fields["PartitionName"]: _partition(fields, settings, node_mem)
+        for fields in show("partition", "PartitionName")
+    }
+    reservations = tuple(map(_reservation, show("reservation", "ReservationName")))
+    return Site(settings, partitions, reservations)
+
+
+def _partition(
+    fields: Mapping[str, str], settings: Mapping[str, str], node_mem: Mapping[str, str]
+) -> Partition:
+    def memory(kind: str) -> list[float]:
+        """Per CPU and per node. A partition that sets neither takes the cluster's."""
+        for source in (fields, settings):
+            sizes = [number(source.get(f"{kind}MemPer{unit}", "")) for unit in ("CPU", "Node")]
+            if any(size > 0 for size in sizes):
+                return sizes
+        return [math.nan, math.nan]
+
+    return Partition(
+        name=fields["PartitionName"],
+        nodes=_expand(fields["Nodes"]),
+        is_default=fields["Default"] == "YES",
+        default_s=duration_s(fields["DefaultTime"]),
+        max_s=duration_s(fields["MaxTime"]),
+        qos=fields["QoS"].replace("N/A", ""),
+        node_mem=number(node_mem.get(fields["PartitionName"], "").rstrip("+")),
+        default_mem_per_cpu=memory("Def")[0],
+        default_mem_per_node=memory("Def")[1],
+        max_mem_per_cpu=memory("Max")[0],
+    )
+
+
+def _reservation(fields: Mapping[str, str]) -> Reservation:
+    repeat_s = min(_REPEAT_S.get(flag, math.inf) for flag in fields.get("Flags", "").split(","))
+    start = number(fields["StartTime"])
+    return Reservation(fields["ReservationName"], start, _expand(fields["Nodes"]), repeat_s)
+
+
+@lru_cache(maxsize=1024)
+def _expand(hostlist: str) -> frozenset[str]:
+    if hostlist in ("", "(null)"):
+        return frozenset()
+    return frozenset(run("scontrol", "show", "hostnames", hostlist).split())

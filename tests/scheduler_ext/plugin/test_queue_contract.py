@@ -1,0 +1,62 @@
+"""What we need of the queue and accounting: through the commands, and pyslurm if it imports."""
+
+import math
+import time
+from importlib.util import find_spec
+
+import pytest
+
+from scheduler_ext.slurm.binding import PyslurmQueue
+from scheduler_ext.slurm.queue import Change, CommandQueue
+from tests.slurm.cluster import wait_until
+
+ODD = "a\"b'c|%s\n\udcff é"
+
+
+@pytest.fixture(params=[CommandQueue, PyslurmQueue][: 1 + bool(find_spec("pyslurm"))])
+def queue(request, slurm):
+    slurm.wait(slurm.sbatch("-n32", command="sleep 600"), "RUNNING")
+    return request.param()
+
+
+def by_id(queue):
+    return {job.job_id: job for job in queue.jobs()}
+
+
+def test_a_waiting_job_is_read_whole_whatever_its_name(slurm, queue, monkeypatch):
+    job_id = slurm.sbatch("-t1-2", "--time-min=7", "-N2", "--mem=1G", "-J", ODD, "--comment", ODD)
+    monkeypatch.setenv("SQUEUE_USERS", "sbxbob")
+    job = by_id(queue)[job_id]
+    assert (job.user, job.account, job.partition, job.qos) == ("sbxalice", "lab", "main", "normal")
+    assert job.name == job.comment == "a`b'c|%s\n? é"
+    assert (job.waiting, job.family, job.work_dir) == (True, int(job_id), str(slurm.work))
+    assert (job.limit_s, job.time_min, job.has_deadline) == (26 * 3600, 7, False)
+    assert [job.tres[name] for name in ("cpu", "node", "mem")] == [2, 2, 2048]
+    assert job.submit == pytest.approx(time.time(), abs=120)
+
+
+def test_the_jobs_that_guards_look_for_are_recognised(slurm, queue):
+    het = slurm.sbatch("-n1", ":", "-n2")
+    unlimited, deadline = slurm.sbatch("-popen"), slurm.sbatch("--deadline=now+5hours")
+    array = slurm.sbatch("--hold", "--array=0-998:2%3")
+    jobs = by_id(queue)
+    assert {f"{het}+0", f"{het}+1"} <= jobs.keys()
+    assert jobs[unlimited].limit_s == math.inf
+    assert jobs[deadline].has_deadline
+    (tasks,) = (job for job in jobs.values() if job.family == int(array))
+    assert (tasks.task_count, tasks.site_factor) == (500, None)
+
+
+def test_values_are_set_and_cleared_past_a_job_that_has_gone(slurm, queue):
+    scattered = ",".join(str(task) for task in range(1000) if task % 3)
+    options = ((), ("--array=1-999:2%3",), (f"--array={scattered}",))
+    families = {int(slurm.sbatch(*option)) for option in options}
+
+    def ours():
+        return [job for job in queue.jobs() if job.family in families]
+
+    for values in ((700, 5), (0, 0)):
+        queue.update([Change("99999999", 1, 1), *(Change(job.job_id, *values) for job in ours())])
+        wait_until(lambda: all(job.site_factor is not None for job in ours()))
+        assert {(job.site_factor, job.time_min) for job in ours()} == {values}
+    assert len(ours()) < 100  # the arrays were not split into their tasks
