@@ -19,3 +19,4 @@ from .intake import ingest_live as ingest_live
 from .sacct import Sacct as Sacct
 from .store.store import Added as Added
 from .store.store import Store as Store
+from .formats.detection import Hints as Hints

@@ -58,6 +58,28 @@ def settle(jobs: pd.DataFrame) -> pd.DataFrame:
     return _count_arrays(_merge_repeats(jobs.reset_index(drop=True)))
 
 
+def join_resized(jobs: pd.DataFrame) -> pd.DataFrame:
+    """Slurm starts a new record when a job is resized; once that has ended, they are one run.
+
+    The later record covers the whole run in Slurm 22.05, and only the rest in later versions.
+    """
+    resized = jobs.job_id[jobs.state == "RESIZING"]
+    if not len(resized):
+        return jobs
+    jobs, joined = jobs.copy(), []
+    outcome = ["state", "end", "elapsed_s", "cpu_s", "peak_mem_mb"]
+    for _, parts in jobs[jobs.job_id.isin(resized)].groupby(["cluster", "job_id"], dropna=False):
+        for earlier, later in reversed(list(itertools.pairwise(parts.index))):
+            first, rest = jobs.loc[earlier], jobs.loc[later]
+            if first.state == "RESIZING" and first.end == rest.submit and rest.end >= first.end:
+                elapsed_s = rest.elapsed_s + (first.elapsed_s if rest.start >= first.end else 0)
+                cpu_s = pd.Series([first.cpu_s, rest.cpu_s]).sum(min_count=1)
+                peak_mb = np.fmax(first.peak_mem_mb, rest.peak_mem_mb)
+                jobs.loc[earlier, outcome] = [rest.state, rest.end, elapsed_s, cpu_s, peak_mb]
+                joined.append(later)
+    return jobs.drop(index=joined).reset_index(drop=True)
+
+
 def in_id_order(jobs: pd.DataFrame) -> pd.DataFrame:
     """By submit time, then by id as a number: an order that does not depend on the source."""
     ids = pa.array(jobs.job_id)

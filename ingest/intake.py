@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ingest.attempts import VANISHED
+from ingest.formats.detection import Hints
 from ingest.jobs import job_table
 from ingest.reading import Paths, as_list, read_batches
 from ingest.sacct import Sacct
@@ -47,16 +48,15 @@ class Intake:
 def ingest_files(
     store: Store,
     paths: Paths,
+    hints: Hints | None = None,
     *,
-    columns: Sequence[str] | None = None,
-    timezone: str | None = None,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Intake:
     """Store what `read_jobs` would read, in memory that does not grow with the files."""
     intake, sources = Intake(), as_list(paths)
     sizes = [path.stat().st_size if path.is_file() else 0 for path in sources]
     for number, path in enumerate(sources):
-        for jobs, bytes_read in read_batches(path, columns, timezone, intake.tally):
+        for jobs, bytes_read in read_batches(path, hints, intake.tally):
             intake.added += store.add(jobs)
             progress(sum(sizes[:number]) + bytes_read, max(sum(sizes), 1))
     return intake

@@ -6,7 +6,7 @@ import os
 import sys
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,15 +15,22 @@ from typing import cast
 import pandas as pd
 import pyarrow as pa
 
-from ingest.attempts import in_id_order, settle
+from ingest.attempts import in_id_order, join_resized, settle
 from ingest.errors import WalltimeError
-from ingest.formats.detection import read_stream
+from ingest.formats.detection import Hints, read_stream
 from ingest.jobs import job_table
-from ingest.records.clock import Clock
 from ingest.tally import Tally
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
-_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
+_DAMAGE = (
+    OSError,
+    EOFError,
+    UnicodeError,
+    zlib.error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    pa.ArrowException,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,23 +47,18 @@ class Reading:
         return dict(self.tally.set_aside)
 
 
-def read_jobs(
-    paths: Paths, *, columns: Sequence[str] | None = None, timezone: str | None = None
-) -> Reading:
+def read_jobs(paths: Paths, hints: Hints | None = None) -> Reading:
     """Read exports or job logs, which may overlap, in any format of docs/inputs.md.
 
-    Args:
-        paths: One file or several; `-` is standard input.
-        columns: sacct's names for the fields of an export that has no header.
-        timezone: Where time stamps without an offset were written, if not on this machine.
+    `paths` is one file or several; `-` is standard input.
     """
     sources, tally = as_list(paths), Tally()
-    batches = [jobs for path in sources for jobs, _ in read_batches(path, columns, timezone, tally)]
+    batches = [jobs for path in sources for jobs, _ in read_batches(path, hints, tally)]
     jobs = pd.concat(batches) if batches else job_table(pd.DataFrame())
     if len(named := jobs.cluster.dropna().unique()) == 1:
         jobs["cluster"] = jobs.cluster.fillna(named[0])
     jobs = settle(jobs)
-    return Reading(in_id_order(jobs) if len(sources) > 1 else job_table(jobs), tally)
+    return Reading(join_resized(in_id_order(jobs) if len(sources) > 1 else job_table(jobs)), tally)
 
 
 def as_list(paths: Paths) -> list[Path]:
@@ -64,14 +66,14 @@ def as_list(paths: Paths) -> list[Path]:
 
 
 def read_batches(
-    path: Path, columns: Sequence[str] | None, timezone: str | None, tally: Tally
+    path: Path, hints: Hints | None, tally: Tally
 ) -> Iterator[tuple[pd.DataFrame, int]]:
     """One file's jobs, in memory that does not grow with it; and how many bytes have been read."""
-    clock, piped = Clock(timezone), str(path) == "-"
+    piped = str(path) == "-"
     kept, rejected = tally.kept, tally.set_aside.total()
     try:
         with nullcontext(sys.stdin.buffer) if piped else path.open("rb") as stream:
-            for jobs in read_stream(cast(io.BufferedReader, stream), columns, clock, tally):
+            for jobs in read_stream(cast(io.BufferedReader, stream), hints or Hints(), tally):
                 yield jobs, 0 if stream.closed or not stream.seekable() else stream.tell()
         if tally.kept == kept and tally.set_aside.total() > rejected:
             raise WalltimeError(f"has no job that can be used: {'; '.join(tally.reasons())}")

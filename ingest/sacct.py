@@ -13,7 +13,7 @@ from typing import IO
 import pandas as pd
 
 from ingest.errors import WalltimeError
-from ingest.formats.delimited import read_delimited
+from ingest.formats.delimited import Header, read_delimited
 from ingest.formats.text import line_blocks
 from ingest.records.clock import Clock
 from ingest.records.conversion import convert
@@ -63,7 +63,7 @@ class Sacct:
             if os.pread(reply.fileno(), len(ending), max(size - len(ending), 0)) != ending:
                 raise WalltimeError("sacct's reply was cut short. The next ingest will ask again")
             names = [field_named(heading) for heading in header.split(delimiter)]
-            records = read_delimited(line_blocks("", reply), names, delimiter, "", tally)
+            records = read_delimited(line_blocks("", reply), Header(names, delimiter), tally)
             yield from convert(records, Clock(), tally)
 
 

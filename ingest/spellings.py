@@ -104,7 +104,7 @@ def array_tasks(text: str) -> tuple[list[range], float]:
 
 
 def state(text: str) -> str:
-    """Slurm's word alone, from `CANCELLED by 1001`, `OUT_OF_ME+` or `TO`. Empty if there is none."""
+    """Slurm's word alone, from `CANCELLED by 1001`, `OUT_OF_ME+` or `TO`. May be empty."""
     word = re.split(r"[\s,]", text.upper().replace("OUT OF ", "OUT_OF_"), maxsplit=1)[0]
     if word.endswith("+"):
         whole = [name for name in _STATES.values() if name.startswith(word[:-1])]

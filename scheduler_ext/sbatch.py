@@ -41,7 +41,9 @@ _OPTIONS = _SWITCHES | {
     "wait-all-nodes", "wckey", "wrap",
 }  # fmt: skip
 _MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
-_VARIABLES = {"SBATCH_ARRAY_INX": "array", "SBATCH_MEM_PER_NODE": "mem", "SBATCH_TIMELIMIT": "time"} | {
+_VARIABLES = {
+    "SBATCH_ARRAY_INX": "array", "SBATCH_MEM_PER_NODE": "mem", "SBATCH_TIMELIMIT": "time",
+} | {
     f"SBATCH_{name.upper().replace('-', '_')}": name
     for name in (
         "account", "cpus-per-gpu", "gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task",
@@ -166,7 +168,7 @@ def _option(argument: str) -> tuple[str, str | None]:
 
 
 def _mistyped(name: str) -> str:
-    """The option that was probably meant. Any other is taken to be a newer Slurm's or a plugin's."""
+    """The option that was probably meant. Any other may be a newer Slurm's or a plugin's."""
     matches = difflib.get_close_matches(name.lower()[:40], sorted(_OPTIONS), n=1, cutoff=0.75)
     return matches[0] if matches else ""
 
@@ -201,7 +203,7 @@ def _quantities(settings: Mapping[str, str]) -> dict[str, Any]:
     task_cpus = read("cpus-per-task") or read(
         "tres-per-task", lambda text: _count(spellings.tres(text).get("cpu", "0"))
     )
-    cpus = max(tasks * (task_cpus or 1), nodes * read("mincpus"), gpus * read("cpus-per-gpu"))
+    cpus = max(tasks * (task_cpus or 1), gpus * read("cpus-per-gpu"))
     memory_mb = sum(
         math.ceil(read(name, _memory_mb)) * units
         for name, units in zip(_MEMORY, (nodes, cpus, gpus), strict=True)

@@ -1,7 +1,11 @@
 """`sacct -P`, `-p` and `--delimiter`, and CSV."""
 
+import itertools
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,45 +23,70 @@ _LOOK_BACK_LINES = 1000
 _ANY_FIELD = re.compile("|".join(sorted(FIELDS, key=len, reverse=True)), re.IGNORECASE)
 
 
-def split_header(line: str) -> tuple[list[str], str] | None:
-    """The field names and the delimiter, if the line is a header."""
-    names = list(_ANY_FIELD.finditer(line))[:MAX_FIELDS]
-    gaps = [line[a.end() : b.start()] for a, b in zip(names, names[1:], strict=False)]
-    best, most = None, 1
-    for delimiter in dict.fromkeys([*_SEPARATORS, *sorted(filter(None, gaps), key=len)[:5]]):
-        fields = [field_named(heading) for heading in line.split(delimiter)]
-        if (known := len(set(fields) & set(FIELDS))) > most:
-            best, most = (fields, delimiter), known
-    return best
+class Header(NamedTuple):
+    names: list[str]
+    delimiter: str
+    line: str = ""
+
+    @property
+    def known(self) -> int:
+        return len(set(self.names) & set(FIELDS))
+
+
+def as_header(line: str, delimiter: str | None) -> Header:
+    """The reading of a line that finds the most field names. Any text may separate them."""
+    names = itertools.islice(_ANY_FIELD.finditer(line), MAX_FIELDS)
+    gaps = Counter(line[a.end() : b.start()] for a, b in itertools.pairwise(names))
+    choices = [delimiter] if delimiter else [*_SEPARATORS, *(gap for gap, _ in gaps.most_common(5))]
+    readings = (
+        Header(list(map(field_named, line.split(choice, MAX_FIELDS))), choice, line)
+        for choice in filter(None, choices)
+    )
+    return max(readings, key=lambda header: header.known)
 
 
 def guess_delimiter(lines: Sequence[str], fields: int) -> str:
-    """For an export without a header: the separator that gives the most lines their fields."""
+    """For an export without a header. After `sacct -p`, each line ends in its delimiter."""
+    bare = [re.sub('"[^"]*"', "", line) for line in lines]
+    endings = [bare[0][-length:] for length in range(32, 0, -1) if bare[0]]
 
-    def lines_that_fit(separator: str) -> int:
-        return sum(
-            re.sub('"[^"]*"', "", line).count(separator) in (fields - 1, fields) for line in lines
-        )
+    def lines_that_fit(choice: str) -> int:
+        return sum(line.removesuffix(choice).count(choice) == fields - 1 for line in bare)
 
-    delimiter = max(_SEPARATORS, key=lines_that_fit)
+    delimiter = max([*_SEPARATORS, *endings], key=lines_that_fit)
     if not lines_that_fit(delimiter):
-        raise WalltimeError(f"has no line with the {fields} fields that --columns names")
+        raise WalltimeError(
+            f"has no line with the {fields} fields that --columns names. Check them, or give "
+            "--delimiter"
+        )
     return delimiter
 
 
-def read_delimited(
-    blocks: Iterable[str], names: list[str], delimiter: str, header: str, tally: Tally
-) -> Iterator[pa.Table]:
+def with_trailing_field(header: Header, lines: Sequence[str]) -> Header:
+    """Where lines end in a delimiter that the header lacks, one more field, without a name."""
+    trailing = [
+        line.rstrip(" ").endswith(header.delimiter)
+        and line.count(header.delimiter) >= len(header.names)
+        for line in lines
+        if header.delimiter in line
+    ]
+    return (
+        header._replace(names=[*header.names, ""]) if 2 * sum(trailing) > len(trailing) else header
+    )
+
+
+def read_delimited(blocks: Iterable[str], header: Header, tally: Tally) -> Iterator[pa.Table]:
+    names, delimiter, heading = header
     if len(names) > MAX_FIELDS:
-        raise WalltimeError(f"has {len(names):,} columns; the limit is {MAX_FIELDS:,}")
+        raise WalltimeError(f"has more than {MAX_FIELDS:,} columns")
     check_fields(names)
     byte = delimiter if len(delimiter.encode()) == 1 and delimiter != '"' else _STAND_IN
-    quoted = delimiter in (",", ";", "\t") or '"' in header
+    quoted = delimiter in (",", ";", "\t") or '"' in heading
     layout = Layout(names, byte, quoted)
     carried = ""
     for block in blocks:
-        if header:  # exports are often joined with cat
-            block = block.removeprefix(f"{header}\n").replace(f"\n{header}\n", "\n")
+        if heading:  # exports are often joined with cat
+            block = block.removeprefix(f"{heading}\n").replace(f"\n{heading}\n", "\n")
         if byte != delimiter:
             block = block.replace(_STAND_IN, "\ufffd").replace(delimiter, _STAND_IN)
         if carried:
@@ -82,13 +111,15 @@ def _first_record(block: str, layout: Layout) -> int:
 
 
 def _parse(block: str, layout: Layout, delimiter: str, quoted: bool, tally: Tally) -> pa.Table:
-    try:
-        records = _split(block, layout, quoted)
-    except pa.ArrowInvalid:
-        records = _split(layout.mend(block, tally), layout, quoted=False)
-        for inner, original in ((INNER_DELIMITER, delimiter), (INNER_BREAK, "\n")):
-            columns = [pc.replace_substring(column, inner, original) for column in records.columns]
-            records = pa.table(columns, names=records.column_names)
+    # Arrow takes a quote only straight after a delimiter, and only if told to expect quotes.
+    openings = [f'{layout.delimiter} "'] if quoted else [f'{layout.delimiter}"', '\n"']
+    if '"' not in block or not any(opening in block for opening in openings):
+        with suppress(pa.ArrowInvalid):
+            return without_empty_rows(_split(block, layout, quoted))
+    records = _split(layout.mend(block, tally), layout, quoted=False)
+    for inner, original in ((INNER_DELIMITER, delimiter), (INNER_BREAK, "\n")):
+        columns = [pc.replace_substring(column, inner, original) for column in records.columns]
+        records = pa.table(columns, names=records.column_names)
     return without_empty_rows(records)
 
 

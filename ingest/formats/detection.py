@@ -1,15 +1,15 @@
 """Tells a source's format from its content, never from its name."""
 
 import io
-import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import IO
 
 import pandas as pd
 import pyarrow as pa
 
 from ingest.errors import WalltimeError
-from ingest.formats import delimited, swf
+from ingest.formats import delimited, fixed_width, jobcomp, parquet, slurm_json, swf
 from ingest.formats.text import as_text, decompressed, line_blocks
 from ingest.records.clock import Clock
 from ingest.records.conversion import convert
@@ -17,41 +17,63 @@ from ingest.records.fields import EXPORT_COMMAND, field_named
 from ingest.tally import Tally
 
 _HEAD_CHARACTERS = 1 << 18
-_TITLE_LINES = 100  # above the header
+_HEAD_LINES = 100  # where the header must be
 
 
-def read_stream(
-    stream: io.BufferedReader, columns: Sequence[str] | None, clock: Clock, tally: Tally
-) -> Iterator[pd.DataFrame]:
+@dataclass(frozen=True, slots=True)
+class Hints:
+    """What a file may not say of itself.
+
+    Attributes:
+        columns: sacct's names for the fields of an export that has no header.
+        delimiter: What separates fields. It is needed only with `columns`, and only if unusual.
+        timezone: Where time stamps without an offset were written, if not on this machine.
+    """
+
+    columns: Sequence[str] = ()
+    delimiter: str | None = None
+    timezone: str | None = None
+
+
+def read_stream(stream: io.BufferedReader, hints: Hints, tally: Tally) -> Iterator[pd.DataFrame]:
     """Job tables, a batch at a time. Repeats are not yet merged, nor arrays counted."""
-    stream = decompressed(stream)
-    text = as_text(stream)
+    clock, plain = Clock(hints.timezone), decompressed(stream)
+    if plain.peek(4).startswith(parquet.MAGIC):
+        return convert(parquet.read_parquet(plain), clock, tally)
+    text = as_text(plain)
     head = text.read(_HEAD_CHARACTERS)
-    first_row = re.search(r"^[ \t]*[^;\s].*", head, re.M)
-    if not columns and first_row and swf.JOB_LINE.match(first_row[0]):
-        return swf.read_swf(head, line_blocks(head, text), tally)
-    return convert(_records(head, text, columns, tally), clock, tally)
-
-
-def _records(
-    head: str, rest: IO[str], columns: Sequence[str] | None, tally: Tally
-) -> Iterator[pa.Table]:
     if not head.strip():
         raise WalltimeError("is empty")
-    lines = head.split("\n", _TITLE_LINES)
-    for number, line in enumerate(lines[:_TITLE_LINES]):
-        body = "\n".join(lines[number + 1 :])
-        if header := delimited.split_header(line):
-            return delimited.read_delimited(line_blocks(body, rest), *header, line, tally)
-    if columns:
-        names = [field_named(name) for name in columns]
-        delimiter = delimited.guess_delimiter(lines[:_TITLE_LINES], len(names))
-        if all(
-            line.endswith(delimiter) for line in lines[:-1] if line.count(delimiter) >= len(names)
-        ):
-            names += [""] * any(line.count(delimiter) == len(names) for line in lines[:-1])
-        return delimited.read_delimited(line_blocks(head, rest), names, delimiter, "", tally)
-    raise WalltimeError(
-        "is not a job log that we know: it has no header with sacct's field names. Name its "
-        f"fields with --columns, or export again:\n  {EXPORT_COMMAND}"
-    )
+    if slurm_json.OPENING.match(head):
+        return convert(slurm_json.read_json(head, text, tally), clock, tally)
+    lines = head.split("\n", _HEAD_LINES)
+    if any(map(jobcomp.OPENING.match, lines[:3])):
+        return convert(jobcomp.read_jobcomp(line_blocks(head, text), tally), clock, tally)
+    rows = [line for line in head.split("\n", 5000)[:5000] if line.strip()[:1] not in ("", ";")]
+    if not hints.columns and any(map(swf.JOB_LINE.match, rows[:3])):
+        return swf.read_swf(head, line_blocks(head, text), tally)
+    return convert(_table(lines, text, hints, tally), clock, tally)
+
+
+def _table(lines: list[str], rest: IO[str], hints: Hints, tally: Tally) -> Iterator[pa.Table]:
+    """`lines` are the first; the last of them may hold many, and be cut anywhere."""
+
+    def blocks_from(number: int) -> Iterator[str]:
+        return line_blocks("\n".join(lines[number:]), rest)
+
+    headers = [delimited.as_header(line, hints.delimiter) for line in lines[:_HEAD_LINES]]
+    number = max(range(len(headers)), key=lambda number: headers[number].known)
+    header, body = headers[number], number + 1
+    if header.known < 2 or (hints.columns and not {"JobID", "JobIDRaw"} & set(header.names)):
+        if not hints.columns:
+            raise WalltimeError(
+                "is not a job log that we know: it has no header with sacct's field names. Name "
+                f"its fields with --columns, or export again:\n  {EXPORT_COMMAND}"
+            )
+        names, body = list(map(field_named, hints.columns)), 0
+        delimiter = hints.delimiter or delimited.guess_delimiter(lines[:_HEAD_LINES], len(names))
+        header = delimited.Header(names, delimiter)
+    elif lines[body:] and fixed_width.RULE.fullmatch(lines[body]):
+        return fixed_width.read_fixed_width(header.line, lines[body], blocks_from(body + 1), tally)
+    header = delimited.with_trailing_field(header, lines[body:_HEAD_LINES])
+    return delimited.read_delimited(blocks_from(body), header, tally)

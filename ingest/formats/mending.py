@@ -4,7 +4,6 @@ import itertools
 import re
 from collections.abc import Sequence
 
-from ingest import spellings
 from ingest.records.fields import FIELDS
 from ingest.tally import Tally
 
@@ -24,7 +23,7 @@ _WORDS = r"unknown|none|invalid|unlimited|partition\w*\+?|n/a"
 _SHAPES = {
     name: re.compile(rf'\s*"?(?:{shape})"?\s*', re.IGNORECASE | re.DOTALL)
     for names, shape in (
-        (("JobID", "JobIDRaw"), rf"{spellings.JOB_ID.replace(',', ',' + INNER_DELIMITER)}(\.\S+)?"),
+        (("JobID", "JobIDRaw"), r"\d+(_\d+|_\[\S*|\+\d+)?(\.\S+)?"),
         (("Submit", "Eligible", "Start", "End"), rf"|{_WORDS}|\d{{9,10}}|.*\d:\d\d.*"),
         (
             ("Elapsed", "ElapsedRaw", "Suspended", "Timelimit", "TimelimitRaw", "TotalCPU"),

@@ -1,4 +1,4 @@
-"""The Standard Workload Format of the Parallel Workloads Archive: 18 numbers a job, -1 if absent."""
+"""The Standard Workload Format of the Parallel Workloads Archive: 18 numbers a job."""
 
 import io
 import re
@@ -16,7 +16,8 @@ from ingest.tally import Tally
 
 _FIELDS = (
     "id", "submit", "wait", "run", "allocated", "cpu_each", "memory_each", "cpus", "limit",
-    "kilobytes_each", "status", "user", "group", "executable", "queue", "partition", "after", "think",
+    "kilobytes_each", "status", "user", "group", "executable", "queue", "partition", "after",
+    "think",
 )  # fmt: skip
 JOB_LINE = re.compile(r"[ \t]*(?:-?\d+(?:\.\d*)?[ \t]+){17}-?\d+(?:\.\d*)?[ \t]*$", re.M | re.A)
 _STATES = {1: "COMPLETED", 0: "FAILED", 5: "CANCELLED"}

@@ -43,7 +43,8 @@ def decompressed(stream: io.BufferedReader) -> io.BufferedReader:
 
 
 def as_text(stream: io.BufferedReader) -> IO[str]:
-    return io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)[:4]), errors="replace")
+    """Bytes that are not UTF-8 keep their width here, and end as `?`, as Slurm records them."""
+    return io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)[:4]), "surrogateescape")
 
 
 def line_blocks(start: str, rest: IO[str]) -> Iterator[str]:

@@ -25,7 +25,7 @@ class Cells:
         self.unreadable: dict[str, Mask] = {}
 
     def __contains__(self, name: str) -> bool:
-        return name in self._records.column_names
+        return name in self._records.column_names and self._records[name].null_count < self.size
 
     def where(self, rows: Mask) -> "Cells":
         return Cells(self._records.filter(rows))

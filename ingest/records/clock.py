@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from ingest import spellings
 from ingest.errors import WalltimeError
-from ingest.records.cells import Cells, Numbers, as_numbers
+from ingest.records.cells import Cells, Mask, Numbers, as_numbers
 
 MOMENTS = ("Submit", "Eligible", "Start", "End")
 _NEVER = 4294967294  # Slurm's NO_VAL, which 0 and its neighbour INFINITE join as "no time"
@@ -53,10 +53,11 @@ class Clock:
             "end": np.where(ends_late, end[1], end[0]),
         }
 
-    def as_written(self, cells: Cells, name: str) -> tuple[Numbers, bool | np.ndarray]:
+    def as_written(self, cells: Cells, name: str) -> tuple[Numbers, bool | Mask]:
         """Seconds, with local stamps read as if in UTC; and which stamps are not local."""
         text = cells.text(name)
         stamps = pc.if_else(pc.is_in(text, pa.array(["Unknown", "None"])), None, text)
+        absolute: bool | Mask
         try:
             seconds, absolute = as_numbers(stamps.cast(pa.int64())), True
         except pa.ArrowInvalid:

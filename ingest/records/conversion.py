@@ -26,7 +26,7 @@ _RUNAWAY_AFTER_S = 7 * 86400
 
 
 def convert(batches: Iterable[pa.Table], clock: Clock, tally: Tally) -> Iterator[pd.DataFrame]:
-    """A job table for each batch. A batch's last job waits for the steps that the next may bring."""
+    """A job table for each batch. Steps that open a batch join their job in the one before."""
     ready = None
     for batch in filter(len, batches):
         if "JobID" not in batch.column_names:
@@ -59,6 +59,7 @@ def _jobs(cells: Cells, clock: Clock, tally: Tally) -> pd.DataFrame:
     columns |= _usage(records, cells.where(is_step), owners, columns, clock)
     jobs = pa.table(columns).to_pandas()
     jobs.loc[jobs.end.isna(), ["cpu_s", "peak_mem_mb", "gpu_utilisation", "energy_j"]] = np.nan
+    jobs.loc[jobs.start.isna(), "allocated_cpus"] = np.nan
     jobs = expand_arrays(jobs[_usable(records, jobs, tally)], tally)
     return job_table(jobs)
 
@@ -174,7 +175,7 @@ def _resources(records: Cells) -> dict[str, Numbers]:
 
 
 def _owners(ids: pa.Array, is_step: Mask) -> usage.Owners:
-    """Each step's job: the one above it, or in a file that was sorted, the last of that id; or -1."""
+    """Each step's job: the one above it; in a sorted file, the last of that id; else -1."""
     job_ids = ids.filter(~is_step)
     wanted = pc.list_element(pc.split_pattern(ids.filter(is_step), ".", max_splits=1), 0)
     above = np.cumsum(~is_step)[is_step] - 1

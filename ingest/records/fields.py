@@ -1,7 +1,9 @@
 """The sacct fields that we read, and those that an export cannot do without."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
+
+import pyarrow as pa
 
 from ingest.errors import WalltimeError
 
@@ -45,3 +47,17 @@ def check_fields(fields: Collection[str]) -> None:
             f"lacks the columns {', '.join(missing)}. This command gives all that is needed:\n"
             f"  {EXPORT_COMMAND}"
         )
+
+
+def as_records(rows: Sequence[Mapping[str, object]]) -> pa.Table:
+    """A batch of records from one mapping each. A value that is absent or None is missing."""
+    present = set().union(*rows)
+
+    def column(name: str) -> pa.Array:
+        if name not in present:
+            return pa.nulls(len(rows), pa.string())
+        values = (row.get(name) for row in rows)
+        texts = [b"" if value is None else str(value).encode(errors="replace") for value in values]
+        return pa.array(texts, pa.binary()).view(pa.string())
+
+    return pa.table({name: column(name) for name in FIELDS})

@@ -33,7 +33,7 @@ class Database:
             {"timeout": _SQLITE_WAIT_S} if self.is_sqlite else {"connect_timeout": _CONNECT_WAIT_S}
         )
         with self._explained():
-            # No pool: the service lives for years and forks, and a kept connection survives neither.
+            # No pool: the service runs for years and forks, which a connection would not survive.
             self._engine = sa.create_engine(
                 url,
                 poolclass=sa.NullPool,

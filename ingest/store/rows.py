@@ -1,5 +1,7 @@
 """Moves job table rows to and from the database in bulk, without an object for each row."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -51,7 +53,7 @@ def fetch(connection: sa.Connection, queries: list[sa.Select], cluster: str) -> 
 def insert(connection: sa.Connection, jobs: pd.DataFrame, cluster_id: int, revision: int) -> None:
     jobs = jobs.assign(limit_s=jobs.limit_s.replace(np.inf, schema.UNLIMITED))
     # SQLite takes NaN as NULL, and several times faster than None.
-    missing = np.nan if connection.dialect.name == "sqlite" else None
+    missing: Any = np.nan if connection.dialect.name == "sqlite" else None
     columns = [jobs[name].to_numpy(object, na_value=missing).tolist() for name in _STORED]
     rows = list(zip([cluster_id] * len(jobs), [revision] * len(jobs), *columns, strict=True))
     connection.exec_driver_sql(str(schema.jobs.insert().compile(connection)), rows)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import sqlalchemy as sa
 
-from ingest.attempts import in_id_order, settle
+from ingest.attempts import in_id_order, join_resized, settle
 from ingest.errors import WalltimeError
 from ingest.jobs import job_table
 from ingest.store import rows, schema
@@ -79,7 +79,7 @@ class Store:
         account: str | None = None,
         until: float | None = None,
     ) -> pd.DataFrame:
-        """The job table of those submitted from `since` to `until`; at most the `newest` of them."""
+        """The jobs submitted from `since` to `until`; at most the `newest` of them."""
         conditions = []
         if since is not None and since > -np.inf:
             conditions.append(_JOB.submit >= float(since))
@@ -93,7 +93,7 @@ class Store:
         query = rows.SELECT_JOBS.where(*conditions)
         if newest is not None:
             query = query.order_by(_JOB.submit.desc(), _JOB.job_id.desc()).limit(int(newest))
-        return self._read(query)
+        return join_resized(self._read(query))
 
     def open_jobs(self) -> pd.DataFrame:
         """Those last seen waiting or running."""

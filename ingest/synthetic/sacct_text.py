@@ -29,7 +29,7 @@ def as_lines(records: pa.Table) -> str:
 
 
 def sacct_records(jobs: pd.DataFrame) -> pa.Table:
-    """Each job, then its batch and extern steps; on several nodes, an srun step with a task a CPU."""
+    """Each job, its batch and extern steps and, on several nodes, an srun step."""
     moments = {name: _whole(jobs[name.lower()]).fill_null("Unknown") for name in MOMENTS}
     shared = moments | {
         "Cluster": _text(jobs.cluster),
@@ -42,7 +42,8 @@ def sacct_records(jobs: pd.DataFrame) -> pa.Table:
         "ReqCPUS": _whole(jobs.cpus),
     }
     tres = _join(
-        "cpu=", shared["ReqCPUS"], _join(",gres/gpu=", _whole(jobs.gpus.where(jobs.gpus > 0))).fill_null(""),
+        "cpu=", shared["ReqCPUS"],
+        _join(",gres/gpu=", _whole(jobs.gpus.where(jobs.gpus > 0))).fill_null(""),
         _join(",mem=", _whole(jobs.mem_mb), "M").fill_null(""), ",node=", _whole(jobs.nodes),
     )  # fmt: skip
     started, spread = jobs.start.notna().to_numpy(), (jobs.nodes > 1).to_numpy()
@@ -89,7 +90,7 @@ def sacct_records(jobs: pd.DataFrame) -> pa.Table:
 
 
 def _text(values: pd.Series) -> pa.Array:
-    return pa.array(values.to_numpy(object, na_value=None), pa.string())
+    return pa.array(values.to_numpy(object), pa.string(), from_pandas=True)
 
 
 def _whole(values: pd.Series) -> pa.Array:

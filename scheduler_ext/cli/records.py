@@ -27,6 +27,10 @@ def ingest_jobs(
         str | None,
         typer.Option(metavar="JobID,...", help="The fields of an export that has no header."),
     ] = None,
+    delimiter: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="What separates fields, if it cannot be told."),
+    ] = None,
     timezone: Annotated[
         str | None,
         typer.Option(metavar="ZONE", help="Where the export was made, such as Europe/Paris."),
@@ -44,21 +48,22 @@ def ingest_jobs(
     folder: StateOption = None,
 ) -> None:
     """Store Slurm's accounting since last time, or the jobs in files."""
-    if (days is not None or recent) if files else (columns or timezone):
+    if (days is not None or recent) if files else (columns or delimiter or timezone):
         raise typer.BadParameter(
-            "--columns and --timezone go with files; --days and --recent go with live accounting"
+            "--columns, --delimiter and --timezone go with files; --days and --recent go without"
         )
     import ingest
 
-    store = State(folder).store()
+    state = State(folder)
+    store = state.store()
     with progress_bar("Reading") as progress:
         if files:
-            names = re.findall(r"[^,|\s]+", columns or "")
-            done = ingest.ingest_files(
-                store, files, columns=names, timezone=timezone, progress=progress
-            )
+            hints = ingest.Hints(re.findall(r"[^,|\s]+", columns or ""), delimiter, timezone)
+            done = ingest.ingest_files(store, files, hints, progress=progress)
         else:
-            done = ingest.ingest_live(store, days=days, recent=recent, progress=progress)
+            done = ingest.ingest_live(
+                store, state.accounting(), days=days, recent=recent, progress=progress
+            )
     tally, added = done.tally, done.added
     if as_json:
         counts = {"rows_read": tally.rows_read, "kept": tally.kept, "steps": tally.steps}
