@@ -9,7 +9,7 @@ import typer
 from scheduler_ext.state import State
 
 
-def _use_state(folder: Path | None) -> Path | None:
+def use_state(folder: Path | None) -> Path | None:
     """Lets `--state` stand before or after the command's name."""
     if folder:
         os.environ["WALLTIME_STATE"] = str(folder)
@@ -25,7 +25,7 @@ StateOption = Annotated[
         "--state",
         envvar="WALLTIME_STATE",
         metavar="DIR",
-        callback=_use_state,
+        callback=use_state,
         help="Folder of the store and models.",
     ),
 ]
