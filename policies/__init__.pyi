@@ -5,5 +5,16 @@ from .decision import decide as decide
 from .decision import decide_queue as decide_queue
 from .policy import Policy as Policy
 from .policy import Rules as Rules
+from .replay.cluster import Cluster as Cluster
+from .replay.comparison import LABELS as LABELS
+from .replay.comparison import Comparison as Comparison
+from .replay.comparison import Group as Group
+from .replay.comparison import compare as compare
+from .replay.figures import Figures as Figures
 from .toml_model import TomlModel as TomlModel
 from .toml_model import unknown_name as unknown_name
+from .tuning.results import Candidate as Candidate
+from .tuning.results import Goal as Goal
+from .tuning.results import Tuning as Tuning
+from .tuning.search import tune as tune
+from .tuning.trials import Workers as Workers

@@ -20,6 +20,7 @@ NO_COLUMN = -1  # to rank by: the whole curve; for a soft limit: none
 SHORTEST_S = 10.0  # as in bounded slowdown, shorter jobs are no more urgent than this
 LONGEST_S = 7 * 86_400.0  # with WIDEST, the job that earns no boost until it has waited
 WIDEST = 100_000.0
+YEAR_S = 365 * 86_400  # what Slurm plans with for a job without a limit
 AGE_STEP_S = 1800  # boosts grow in steps, since each change is an update sent to slurmctld
 UNGUARDED = 1 << 40  # above every priority
 
@@ -60,7 +61,7 @@ def rate(job: Record, outlook: NDArray[np.float32], rules: Record) -> None:
     if rules.rank_column == NO_COLUMN:
         total = urgency = 0.0
         for column in range(columns.PERCENTILES):
-            held_s = max(outlook[column], SHORTEST_S)
+            held_s = min(max(outlook[column], SHORTEST_S), YEAR_S)
             total += held_s
             urgency += 1 / held_s
         squared_s = total / urgency

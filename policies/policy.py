@@ -18,13 +18,13 @@ class Rules(TomlModel):
 
     rank_by: Annotated[Literal["curve", "quantile", "arfwt", "arfbe"], AnyCase] = "curve"
     rank_percentile: Percentile = 50
-    max_boost: int = Field(10_000, ge=0, le=LARGEST_SITE_FACTOR)
-    size_weight: float = Field(0.5, ge=0, le=4)
-    ageing_h: float = Field(100, gt=0)
+    max_boost: int = Field(default=10_000, ge=0, le=LARGEST_SITE_FACTOR)
+    size_weight: float = Field(default=0.5, ge=0, le=4)
+    ageing_h: float = Field(default=100, gt=0)
     soft_limit: Annotated[Literal["off", "quantile", "arfwt", "arfbe"], AnyCase] = "quantile"
     soft_percentile: Percentile = 90
-    soft_margin: float = Field(1, ge=0.1, le=100)
-    starving_h: float = Field(48, gt=0)
+    soft_margin: float = Field(default=1, ge=0.1, le=100)
+    starving_h: float = Field(default=48, gt=0)
 
 
 class Exclusions(TomlModel):
@@ -39,7 +39,7 @@ class Policy(Rules):
     """Rules for the whole site, and what each partition changes in them."""
 
     version: Literal[1] = 1
-    refresh_s: int = Field(60, ge=1, le=86_400)
+    refresh_s: int = Field(default=60, ge=1, le=86_400)
     exclude: Exclusions = Exclusions()
     partitions: dict[str, Rules] = Field(default_factory=dict)
 

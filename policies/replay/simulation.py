@@ -1,0 +1,160 @@
+"""One replay, from a workload to each job's start."""
+
+import os
+from dataclasses import dataclass
+from typing import get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from forecast.outlook import OUTLOOK_WIDTH
+from ingest.history.events import EVENT
+from policies.encoding import assign_rules, encode_rules
+from policies.kernel import SUMMARY, Records
+from policies.policy import Policy
+from policies.replay import records
+from policies.replay.cluster import LONGEST_WINDOW_MINUTES, Cluster, SoftLimits
+from policies.replay.loop import advance
+from policies.replay.records import NEVER, NONE, Machine, Nodes, Pool, Replay, Shares
+from policies.replay.workload import UNSCHEDULED_MEMORY, Workload, membership
+
+SHAKE_S = 60
+BOOKINGS_A_NODE = 64
+THREADS = min(os.cpu_count() or 1, 8)
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    """By row of the workload's table."""
+
+    submit: NDArray[np.float64]
+    eligible: NDArray[np.float64]
+    start: NDArray[np.float64]
+
+
+def replay_unaided(workload: Workload, shake: int = 0, until: int = NEVER) -> Schedule:
+    return _run(prepare(workload, None, records.UNAIDED, shake, until))
+
+
+def replay_by_requests(workload: Workload, policy: Policy, shake: int = 0) -> Schedule:
+    return _run(prepare(workload, policy, records.REQUESTS, shake))
+
+
+def replay_clairvoyant(workload: Workload, policy: Policy, shake: int = 0) -> Schedule:
+    return _run(prepare(workload, policy, records.TRUTH, shake))
+
+
+def _run(replay: Replay) -> Schedule:
+    advance(replay, NEVER)
+    return schedule_of(replay)
+
+
+def schedule_of(replay: Replay) -> Schedule:
+    moments = np.empty((3, len(replay.machine.jobs)))
+    for row, name in zip(moments, ("submit", "eligible", "start"), strict=True):
+        row[replay.machine.jobs["row"]] = replay.machine.jobs[name]
+    return Schedule(*moments)
+
+
+def prepare(
+    workload: Workload, policy: Policy | None, sight: int, shake: int = 0, until: int = NEVER
+) -> Replay:
+    """A replay at its beginning, of the jobs submitted before `until`.
+
+    A `shake` other than 0 seeds a small delay for each user.
+    """
+    jobs = workload.jobs[: np.searchsorted(workload.jobs["submit"], until)]
+    users, count = workload.jobs["user"].max() + 1, len(jobs)
+    delay_s = np.random.default_rng(shake).integers(0, SHAKE_S + 1 if shake else 1, users)
+    jobs = jobs.take(np.argsort(jobs["submit"] + delay_s[jobs["user"]], kind="stable"))
+    jobs["submit"] += delay_s[jobs["user"]]
+    jobs["eligible"] += delay_s[jobs["user"]]
+    rules = encode_rules(policy or Policy())
+    if policy:
+        assigned = np.zeros(len(workload.table), [("rules", "i4"), ("excluded", "?")])
+        rules = assign_rules(policy, workload.table, assigned)
+        jobs["rules"], jobs["excluded"] = (
+            assigned[name][jobs["row"]] for name in ("rules", "excluded")
+        )
+    arrays = np.zeros(len(workload.throttles), records.ARRAY)
+    arrays["room"], arrays["first_held"] = workload.throttles, NONE
+    state = _initial_state(workload, policy, sight)
+    pool = Pool(np.empty(count, np.int32), *np.empty((2, count + 2), np.int64))
+    return Replay(
+        machine=Machine(jobs, state, np.empty(count), pool, _idle_nodes(workload.cluster)),
+        queue=np.empty(count, np.int32),
+        rank=np.empty(count),
+        arrivals=np.argsort(jobs["eligible"], kind="stable").astype(np.int32),
+        ending=np.empty(count, np.int32),
+        true_end=np.empty(count),
+        arrays=arrays,
+        shares=_unused_shares(workload),
+        rules=rules,
+        summaries=np.zeros(jobs["rivals"].max(initial=0) + 1, SUMMARY),
+        batches=np.zeros(jobs["kind"].max(initial=0) + 1, records.BATCH),
+        due=np.empty(count, np.int32),
+        outlook=np.empty(OUTLOOK_WIDTH, np.float32),
+        events=np.empty(0, EVENT),
+    )
+
+
+def _initial_state(workload: Workload, policy: Policy | None, sight: int) -> Records:
+    cluster = workload.cluster
+    values: dict[str, float] = {
+        "sight": sight,
+        "soft_limits": get_args(SoftLimits).index(cluster.soft_limits),
+        "free_cpus": cluster.cpus,
+        "refresh_s": policy.refresh_s if policy else NEVER,
+        "next_poll": NEVER,
+        "next_backfill": NEVER,
+        "last_calc": workload.jobs["submit"][0],
+        "max_age_s": cluster.priority.max_age_h * 3600,
+    }
+    if workload.scheduler == "easy":
+        values |= {"reservations": 1, "interval_s": 1, "resolution_s": 1}
+        values |= {"depth": NEVER, "window_s": NEVER // 2, "next_calc": NEVER}
+    else:
+        advised_window = np.clip(
+            workload.jobs["hard_s"].max() // 60 + 1, 1440, LONGEST_WINDOW_MINUTES
+        )
+        values |= {
+            "reservations": NEVER,
+            "interval_s": cluster.backfill.bf_interval,
+            "resolution_s": cluster.backfill.bf_resolution,
+            "depth": cluster.backfill.bf_max_job_test,
+            "window_s": 60 * (cluster.backfill.bf_window or advised_window),
+            "next_calc": values["last_calc"],
+            "calc_period_s": cluster.priority.calc_period_s,
+            "weight_age": cluster.priority.weight_age,
+            "weight_fairshare": cluster.priority.weight_fairshare,
+            "half_life_s": cluster.priority.decay_half_life_h * 3600 or np.inf,
+        }
+    state = np.zeros(1, records.STATE)
+    for name, value in values.items():
+        state[name] = value
+    return state
+
+
+def _idle_nodes(cluster: Cluster) -> Nodes:
+    counts = np.array([group.count for group in cluster.nodes], int)
+    nodes = np.zeros(counts.sum(), records.NODE)
+    nodes["cpus"] = np.repeat([group.cpus for group in cluster.nodes], counts)
+    nodes["gpus"] = np.repeat([group.gpus for group in cluster.nodes], counts)
+    nodes["memory"] = np.repeat([g.memory_mb or UNSCHEDULED_MEMORY for g in cluster.nodes], counts)
+    member = membership(cluster).repeat(counts, axis=1)
+    tenants, links = np.empty((2, len(nodes), nodes["cpus"].max(initial=1)), np.int32)
+    return Nodes(
+        nodes=nodes,
+        members=member.nonzero()[1].astype(np.int32),
+        tenants=tenants,
+        next_node=links,
+        bookings=np.empty((len(nodes), BOOKINGS_A_NODE + 1, 2), np.int64),
+    )
+
+
+def _unused_shares(workload: Workload) -> Shares:
+    associations = np.zeros(len(workload.accounts), records.ASSOCIATION)
+    associations["account"] = workload.accounts
+    order = np.arange(len(associations), dtype=np.int32)
+    usage = np.zeros_like(workload.account_shares)
+    return Shares(associations, workload.account_shares, usage, order, np.empty(len(order)))

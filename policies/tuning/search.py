@@ -1,0 +1,170 @@
+"""Search policies on a log's earlier weeks, and check the best on its later ones."""
+
+import fcntl
+import hashlib
+import shutil
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import optuna
+import pandas as pd
+import sqlalchemy
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.trial import TrialState
+
+from forecast import Settings
+from ingest import WalltimeError
+from ingest.history.features import FEATURE_NAMES
+from policies.policy import Policy
+from policies.replay.closed_loop import DAY_S, Progress
+from policies.replay.cluster import Cluster, Scheduler
+from policies.replay.figures import Figures, score
+from policies.replay.simulation import replay_unaided
+from policies.replay.workload import Workload, lay_out, peak_use
+from policies.tuning.results import Candidate, Goal, Tuning
+from policies.tuning.trials import Bench, Workers
+from policies.tuning.verdict import conclude
+
+TUNED_SHARE = 0.6
+LEAST_JOBS, LEAST_DAYS = 100, 2  # on each side of the split
+
+# max_boost is not searched: how far we may override the site's own priorities is its choice.
+SPACE = {
+    "rank_by": CategoricalDistribution(("curve", "quantile", "arfwt", "arfbe")),
+    "rank_percentile": IntDistribution(1, 99),
+    "size_weight": FloatDistribution(0, 2),
+    "ageing_h": FloatDistribution(10, 2000, log=True),
+    "starving_h": FloatDistribution(4, 200, log=True),
+    "soft_limit": CategoricalDistribution(("off", "quantile", "arfwt", "arfbe")),
+    "soft_percentile": IntDistribution(20, 99),
+    "soft_margin": FloatDistribution(0.5, 4, log=True),
+}
+
+
+def tune(
+    jobs: pd.DataFrame,
+    folder: Path,
+    cluster: Cluster | None = None,
+    current: Policy = Policy(),  # noqa: B008 (frozen)
+    settings: Settings = Settings(),  # noqa: B008 (frozen)
+    *,
+    goal: Goal = Goal(),  # noqa: B008 (frozen)
+    scheduler: Scheduler = "slurm",
+    trials: int = 50,
+    workers: Workers = Workers(),  # noqa: B008 (frozen)
+    progress: Progress = lambda done, total: None,
+) -> Tuning:
+    """Run trials until `folder` holds `trials` of them for these jobs, this cluster and this goal.
+
+    One closed-loop replay under the current policy fits the models; every trial reuses them.
+    """
+
+    def fitting(done: int, total: int) -> None:  # counts as a third of the work
+        progress(done, 3 * total)
+
+    def trying(done: int, total: int) -> None:
+        progress(total + 2 * done, 3 * total)
+
+    workload = lay_out(jobs, cluster or Cluster(size=peak_use(jobs)), scheduler)
+    split, seeds = _split(workload), range(1, goal.replays + 1)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with (folder / "search.lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise WalltimeError(f"another search is running in {folder}") from None
+        bench = _bench(folder.absolute(), workload, current, settings, fitting)
+        off = Figures.mean(
+            [score(workload, replay_unaided(workload, seed, split)) for seed in seeds]
+        )
+        tried = _search(bench, current, goal, off, split, trials, workers, trying)
+        mine = bench.try_out(current, seeds, split)
+        incumbent = Candidate(
+            policy=current, figures=mine, within_limits=not goal.excess(mine, off)
+        )
+        return conclude(bench, goal, off, split, incumbent, tried)
+
+
+def _split(workload: Workload) -> int:
+    """The moment between the earlier and the later weeks."""
+    submit = workload.jobs["submit"]
+    split = int(submit[int(TUNED_SHARE * len(submit))])
+    earlier = int(np.searchsorted(submit, split))
+    days = min(split - submit[0], submit[-1] - split) / DAY_S
+    if min(earlier, len(submit) - earlier) < LEAST_JOBS or days < LEAST_DAYS:
+        raise WalltimeError(
+            f"too little history to tune on: {len(submit):,} jobs over {np.ptp(submit) / DAY_S:.1f}"
+            f" days. Tuning and its check each need {LEAST_JOBS} jobs and {LEAST_DAYS} days"
+        )
+    return split
+
+
+def _bench(
+    folder: Path, workload: Workload, current: Policy, settings: Settings, progress: Progress
+) -> Bench:
+    """The models from an earlier run on the same inputs, or new ones in place of any others."""
+    digest = hashlib.sha256(pd.util.hash_pandas_object(workload.table).to_numpy().tobytes())
+    inputs = (workload.cluster, workload.scheduler, FEATURE_NAMES, current, settings, SPACE)
+    digest.update(repr(inputs).encode())
+    home = folder / f"search-{digest.hexdigest()[:16]}"
+    if (home / "complete").exists():
+        return Bench.load(home, workload.scheduler)
+    for old in folder.glob("search-" + "[0-9a-f]" * 16):
+        shutil.rmtree(old)
+    return Bench.build(home, workload, current, settings, progress)
+
+
+def _search(
+    bench: Bench,
+    current: Policy,
+    goal: Goal,
+    off: Figures,
+    split: int,
+    trials: int,
+    workers: Workers,
+    progress: Progress,
+) -> list[Candidate]:
+    def policy_of(values: Mapping[str, Any]) -> Policy:
+        rounded = {k: float(f"{v:.3g}") if isinstance(v, float) else v for k, v in values.items()}
+        return current.model_copy(update=rounded)
+
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    database = sqlalchemy.URL.create("sqlite", database=str(bench.folder / "trials.sqlite"))
+    study = optuna.create_study(
+        storage=database.render_as_string(), study_name=repr(goal), load_if_exists=True
+    )
+    # A seed that is used again would propose the first trials again.
+    study.sampler = optuna.samplers.TPESampler(seed=len(study.trials))
+    for interrupted in study.get_trials(states=[TrialState.RUNNING]):
+        study.tell(interrupted.number, state=TrialState.FAIL)
+    if not study.trials:
+        study.enqueue_trial(_nearest_in_space(current))
+    done = len(study.get_trials(states=[TrialState.COMPLETE]))
+    while done < trials:
+        progress(done, trials)
+        batch = [study.ask(SPACE) for _ in range(min(workers.count, trials - done))]
+        policies = [policy_of(trial.params) for trial in batch]
+        found = workers.try_out(bench, policies, range(1, goal.replays + 1), split)
+        for trial, figures in zip(batch, found, strict=True):
+            trial.set_user_attr("figures", asdict(figures))
+            study.tell(trial, goal.loss(figures, off))
+        done += len(batch)
+    tried = []
+    for finished in study.get_trials(states=[TrialState.COMPLETE]):
+        figures = Figures(**finished.user_attrs["figures"])
+        within = not goal.excess(figures, off)
+        tried.append(
+            Candidate(policy=policy_of(finished.params), figures=figures, within_limits=within)
+        )
+    return tried
+
+
+def _nearest_in_space(policy: Policy) -> dict[str, Any]:
+    values = {name: getattr(policy, name) for name in SPACE}
+    for name, span in SPACE.items():
+        if isinstance(span, FloatDistribution | IntDistribution):
+            values[name] = min(max(values[name], span.low), span.high)
+    return values

@@ -1,0 +1,124 @@
+"""Replays of candidate policies with the same models, on local cores or as Slurm jobs."""
+
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from forecast import Model, Models, Settings
+from ingest import History, WalltimeError
+from policies.policy import Policy
+from policies.replay.closed_loop import DAY_S, Progress, replay_learning, replay_with_models
+from policies.replay.cluster import Cluster, Scheduler
+from policies.replay.figures import Figures, score
+from policies.replay.records import NEVER
+from policies.replay.simulation import THREADS, Schedule
+from policies.replay.workload import Workload, lay_out
+
+MOST_MODELS = 16  # refits come less often than weekly where there would be more
+
+
+@dataclass(frozen=True, slots=True)
+class Bench:
+    """All that a trial needs. It is kept in a folder, for a resumed search and for other nodes."""
+
+    folder: Path
+    workload: Workload
+    history: History  # with nothing recorded
+    models: tuple[Model, ...]
+
+    @classmethod
+    def build(
+        cls,
+        folder: Path,
+        workload: Workload,
+        policy: Policy,
+        settings: Settings,
+        progress: Progress,
+    ) -> Self:
+        """Fit the models in one replay under `policy`."""
+        folder.mkdir(mode=0o700)
+        refit_days = max(7, np.ptp(workload.jobs["submit"]) / DAY_S / MOST_MODELS)
+        save = Models(folder / "models").save
+        replay_learning(workload, policy, settings, [0], refit_days, progress=progress, keep=save)
+        workload.table.to_parquet(folder / "table.parquet")
+        (folder / "cluster.toml").write_text(workload.cluster.to_toml(), encoding="utf-8")
+        (folder / "complete").touch()
+        return cls.load(folder, workload.scheduler)
+
+    @classmethod
+    def load(cls, folder: Path, scheduler: Scheduler) -> Self:
+        table, models = pd.read_parquet(folder / "table.parquet"), Models(folder / "models")
+        workload = lay_out(table, Cluster.load(folder / "cluster.toml"), scheduler)
+        return cls(folder, workload, History(table), tuple(map(models.load, models.numbers())))
+
+    def replay(self, policy: Policy, seed: int, until: int = NEVER) -> Schedule:
+        return replay_with_models(self.workload, policy, self.history, self.models, seed, until)
+
+    def try_out(self, policy: Policy, seeds: Sequence[int], until: int) -> Figures:
+        schedules = (self.replay(policy, seed, until) for seed in seeds)
+        return Figures.mean([score(self.workload, schedule) for schedule in schedules])
+
+
+@dataclass(frozen=True, slots=True)
+class Workers:
+    count: int = THREADS  # trials at a time
+    sbatch_options: Mapping[str, str] | None = None  # None: local cores
+
+    def try_out(
+        self, bench: Bench, policies: Sequence[Policy], seeds: Sequence[int], until: int
+    ) -> Iterator[Figures]:
+        if self.sbatch_options is not None:
+            yield from self._on_slurm(bench, policies, seeds, until, dict(self.sbatch_options))
+            return
+        with ThreadPoolExecutor(self.count) as threads:
+            yield from threads.map(lambda policy: bench.try_out(policy, seeds, until), policies)
+
+    def _on_slurm(
+        self,
+        bench: Bench,
+        policies: Sequence[Policy],
+        seeds: Sequence[int],
+        until: int,
+        options: dict[str, Any],
+    ) -> Iterator[Figures]:
+        import submitit
+
+        logs, jobs = bench.folder / "slurm", []
+        try:
+            executor = submitit.SlurmExecutor(logs)
+            executor.update_parameters(
+                job_name="walltime-tune",
+                time=30,
+                mem="4G",
+                wckey=None,
+                additional_parameters=options,
+            )
+            with executor.batch():
+                arguments = (bench.folder, bench.workload.scheduler, seeds, until)
+                jobs = [executor.submit(_trial_job, one.to_toml(), *arguments) for one in policies]
+            for job in jobs:
+                yield job.result()
+            jobs = []
+        except RuntimeError as error:
+            raise WalltimeError(
+                f"a trial failed on Slurm: {' '.join(str(error).split()):.300}. Its logs are in "
+                f"{logs}; compute nodes must see that folder and this installation"
+            ) from error
+        finally:
+            for job in jobs:
+                if hasattr(job, "job_id"):  # it was submitted
+                    job.cancel(check=False)
+
+
+def _trial_job(
+    policy: str, folder: Path, scheduler: Scheduler, seeds: Sequence[int], until: int
+) -> Figures:
+    return Bench.load(folder, scheduler).try_out(
+        Policy.model_validate(tomllib.loads(policy)), seeds, until
+    )
