@@ -1,5 +1,144 @@
 """Commands for the nightly run and its results."""
 
+import json
+import sys
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from scheduler_ext.cli.files import check_output, jobs_of
+from scheduler_ext.cli.options import JsonOption, StateOption, TraceArgument, use_state
+from scheduler_ext.cli.schedules import ClusterOption, SizeOption, cluster_of
+from scheduler_ext.cli.terminal import progress_bar
+from scheduler_ext.state import State
+
 commands = typer.Typer()
+
+
+@commands.command()
+def nightly(
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[FILE]...", help="Exports to ingest. Default: live accounting."),
+    ] = None,
+    with_report: Annotated[
+        bool, typer.Option("--report/--no-report", help="Write report.html in the state folder.")
+    ] = True,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Tell each step, as on a terminal.")
+    ] = False,
+    as_json: JsonOption = False,
+    folder: StateOption = None,
+) -> None:
+    """Ingest, train, check, promote and report: the one line for cron."""
+    from scheduler_ext.nightly.night import run_night
+
+    talks = (verbose or sys.stdout.isatty()) and not as_json
+    night = run_night(State(), files or (), with_report, typer.echo if talks else _ignore, _warn)
+    if as_json:
+        typer.echo(json.dumps(asdict(night)))
+
+
+@commands.command()
+def models(
+    rollback: Annotated[
+        bool, typer.Option("--rollback", help="Go back to the model before the current one.")
+    ] = False,
+    use: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Make model N the current one.")
+    ] = None,
+    as_json: JsonOption = False,
+    folder: StateOption = None,
+) -> None:
+    """List the saved models with their scores, or roll back."""
+    from scheduler_ext.nightly import versions
+
+    if rollback and use:
+        raise typer.BadParameter("give --rollback or --use, not both")
+    state = State()
+    saved = state.models()
+    if use:
+        versions.use(saved, use)
+    chosen = versions.roll_back(saved) if rollback else use
+    listed = versions.list_versions(saved)
+    if as_json:
+        typer.echo(
+            json.dumps({"current": versions.serving(saved), "models": [*map(asdict, listed)]})
+        )
+    elif chosen:
+        typer.echo(
+            f"Model {chosen} is the current one. The next nightly run's must measure up to it."
+        )
+    else:
+        typer.echo("\n".join(versions.listing(listed)))
+    trained_at = next((one.trained_at for one in listed if one.version == chosen), None)
+    if trained_at and time.time() - trained_at > state.config.model.max_age_days * 86_400:
+        _warn(
+            f"model {chosen} is older than max_age_days, so the service will leave jobs unchanged"
+        )
+
+
+@commands.command()
+def report(
+    file: TraceArgument = None,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="OUT.html", dir_okay=False)
+    ] = Path("walltime-report.html"),
+    size: SizeOption = None,
+    cluster: ClusterOption = None,
+    newest: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Forecast and replay N jobs. Default: 100,000."),
+    ] = None,
+    anonymous: Annotated[
+        bool, typer.Option("--anonymous", help="Replace every name, for sharing.")
+    ] = False,
+    as_json: JsonOption = False,
+    folder: StateOption = None,
+) -> None:
+    """Write one page on accuracy, waste and what the policy would gain."""
+    from scheduler_ext.nightly.versions import list_versions, serving
+    from scheduler_ext.report.findings import NEWEST_JOBS, examine
+    from scheduler_ext.report.page import render_page
+
+    state, newest = State(), newest or NEWEST_JOBS
+    check_output(output, file)
+    machine = cluster_of(cluster, size, file)
+    jobs = jobs_of(file, state, max(state.settings.window_jobs, newest))
+    versions = () if file else list_versions(state.models())
+    model = state.models().load() if versions and serving(state.models()) else None
+    with progress_bar("Reporting") as progress:
+        findings = examine(jobs, state, machine, model, versions, newest, progress)
+    output.write_text(render_page(findings, anonymous), "utf-8")
+    done = {"verdict": findings.verdict, "jobs": findings.jobs, "report": str(output.absolute())}
+    typer.echo(json.dumps(done) if as_json else f"{findings.verdict}\nThe report is {output}")
+
+
+@commands.command()
+def demo(
+    folder: Annotated[
+        Path,
+        typer.Option(
+            "--state",
+            metavar="DIR",
+            file_okay=False,
+            callback=use_state,
+            help="A folder of its own, for all that it makes.",
+        ),
+    ] = Path("walltime-demo"),
+) -> None:
+    """The whole story on a synthetic cluster. It needs no Slurm, and leaves your state alone."""
+    from scheduler_ext.demo import tell_story
+
+    tell_story(folder, typer.echo, lambda words: typer.secho(words, bold=True))
+
+
+def _warn(words: str) -> None:
+    typer.echo(f"walltime: {words}", err=True)
+
+
+def _ignore(words: str) -> None:
+    pass

@@ -1,0 +1,110 @@
+"""The demo: makes up a cluster's history, and runs the real commands on it."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+
+import ingest
+from ingest import WalltimeError
+from scheduler_ext.advice_text import slurm_time
+
+_JOBS, _DAYS, _SEED = 8000, 56, 0
+_HISTORY, _LAST_DAYS, _SCRIPT = "synthetic-history.sacct", "synthetic-last-days.sacct", "job.sh"
+_CLUSTER = "cluster.toml"
+_NEW_DAYS = 3
+
+
+def tell_story(folder: Path, say: Callable[[str], None], heading: Callable[[str], None]) -> None:
+    """`folder` becomes the demo's state folder."""
+    _clear(folder)
+    heading("A synthetic cluster")
+    made = ingest.synthetic_history(_JOBS, _DAYS, _SEED)
+    jobs = made.jobs
+    earlier = jobs.end <= made.end - _NEW_DAYS * 86_400
+    ingest.write_sacct(jobs[earlier], folder / _HISTORY)
+    ingest.write_sacct(jobs[~earlier], folder / _LAST_DAYS)
+    first_come_first_served = "[priority]\nweight_fairshare = 0\n"
+    (folder / _CLUSTER).write_text(f"size = {made.cpus}\n\n{first_come_first_served}")
+    say(
+        f"Made up {len(jobs):,} jobs of {jobs.user.nunique()} users, over {_DAYS} days on "
+        f"{made.cpus:,} CPUs, as sacct would print them.\nThe commands below run in {folder}, "
+        "which is also their state folder."
+    )
+
+    def show(words: str, *arguments: str) -> None:
+        heading(f"\n{words}")
+        say(f"$ walltime {shlex.join(arguments)}")
+        with _started(folder, arguments) as command:
+            if command.wait():
+                raise WalltimeError(f"the demo stopped, as `walltime {arguments[0]}` failed")
+
+    # The simulator's kernels compile on one core while the forest's do on the other.
+    with _started(folder, ("replay", _HISTORY, "--policy=off"), subprocess.DEVNULL):
+        show("Read the accounting", "ingest", _HISTORY)
+        show("Learn from it (a first run also compiles, for about half a minute)", "train")
+    user = _write_script(jobs[earlier], folder / _SCRIPT)
+    heading("\nA user's script")
+    say(f"$ cat {_SCRIPT}\n{(folder / _SCRIPT).read_text().strip()}")
+    show("What should it ask for?", "suggest", _SCRIPT, "--user", user)
+    show(f"{_NEW_DAYS} days later: the line for cron", "nightly", _LAST_DAYS, "-v", "--no-report")
+    show("The models, with a way back", "models")
+    report = "report", "--cluster", _CLUSTER, "--output", "report.html"
+    show("Was the advice true, and what would the queue gain?", *report)
+    heading(f"\nOpen {(folder / 'report.html').absolute().as_uri()}")
+
+
+def _clear(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    if not (folder / _HISTORY).exists() and {path.name for path in folder.iterdir()} - {"cache"}:
+        raise WalltimeError(f"{folder} holds other files. Name a new folder: demo --state DIR")
+    (folder / _HISTORY).touch()
+    shutil.rmtree(folder / "models", ignore_errors=True)
+    for path in folder.glob("jobs.sqlite*"):
+        path.unlink()
+
+
+@contextmanager
+def _started(
+    folder: Path, arguments: tuple[str, ...], output: int | None = None
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Waits for the command at the end of the block, or stops it if the block fails."""
+    with subprocess.Popen(
+        [sys.executable, "-m", "scheduler_ext", *arguments],
+        cwd=folder,
+        env=os.environ | {"WALLTIME_STATE": str(folder.absolute())},
+        stdout=output,
+        stderr=output,
+    ) as command:
+        try:
+            yield command
+        except BaseException:
+            command.terminate()
+            raise
+
+
+def _write_script(jobs: pd.DataFrame, path: Path) -> str:
+    """For the most repeated of the jobs that ask for far too much. Gives its owner."""
+    single = jobs[(jobs.array_size == 1) & (jobs.state == "COMPLETED") & jobs.comment.isna()]
+    padded = single[single.groupby("work_dir").elapsed_s.transform("max") < single.limit_s / 2]
+    recent = padded.tail(len(padded) // 3)
+    job = recent[recent.work_dir == recent.work_dir.mode()[0]].iloc[-1]
+    options = {
+        "job-name": job["name"],
+        "account": job.account,
+        "partition": job.partition,
+        "chdir": job.work_dir,
+        "nodes": f"{job.nodes:.0f}",
+        "ntasks": f"{job.cpus:.0f}",
+        "mem": f"{job.mem_mb / job.nodes / 1024:.0f}G",
+        "time": slurm_time(job.limit_s),
+    }
+    lines = (f"#SBATCH --{name}={value}" for name, value in options.items())
+    path.write_text("\n".join(("#!/bin/bash", *lines, "srun ./run\n")))
+    return str(job.user)

@@ -1,0 +1,34 @@
+"""What the check of a candidate model found."""
+
+from dataclasses import dataclass
+
+FEWEST_JOBS, FEWEST_USER_DAYS = 100, 10  # that can tell anything
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    """Saved with each model. None where no job can tell."""
+
+    against: int | None  # the rival's version; None: users' requests
+    days: float = 0
+    jobs: int = 0
+    user_days: int = 0
+    loss: float | None = None  # pinball in log time, as a mean of user-days
+    rival_loss: float | None = None
+    tested: int = 0  # advised jobs whose outcome is known
+    risk: float | None = None  # the share of those that outran the advice
+    refusal: str | None = None
+
+    @property
+    def rival(self) -> str:
+        return f"model {self.against}" if self.against else "users' requests"
+
+    @property
+    def summary(self) -> str:
+        if self.loss is None or self.jobs < FEWEST_JOBS or self.user_days < FEWEST_USER_DAYS:
+            return f"Too few recent jobs to tell it from {self.rival}: {self.jobs:,}."
+        risk = "" if self.risk is None else f" {self.risk:.1%} of advised jobs outran its advice."
+        return (
+            f"On {self.jobs:,} jobs that it had not seen, its loss is {self.loss:.3f}, against "
+            f"{self.rival_loss:.3f} for {self.rival}.{risk}"
+        )

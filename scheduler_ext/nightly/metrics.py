@@ -1,0 +1,44 @@
+"""How the last night went, for the textfile collector of Prometheus's node exporter."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING
+
+from prometheus_client import CollectorRegistry, Gauge, write_to_textfile
+
+from scheduler_ext.nightly.check import Check
+from scheduler_ext.nightly.versions import Version, list_versions
+from scheduler_ext.state import State
+
+if TYPE_CHECKING:
+    from scheduler_ext.nightly.night import Night
+
+
+def write_metrics(state: State, night: Night, succeeded: bool) -> None:
+    """Beside the service's file. A figure that the night did not get as far as is left out."""
+    serving = (one for one in list_versions(state.models()) if one.status == "current")
+    current = next(serving, Version(0, "missing"))
+    check = night.check or Check(None)
+    gauges: dict[str, tuple[float | None, str]] = {
+        "success": (succeeded, "1 if the last run did all its work"),
+        "refused": (bool(check.refusal), "1 if it refused its candidate"),
+        "last_run_timestamp_seconds": (time.time(), "When it ended"),
+        "duration_seconds": (night.seconds, "How long it took"),
+        "new_jobs": (night.new_jobs, "Jobs that it stored"),
+        "model_version": (current.version, "The current model; 0: none"),
+        "model_timestamp_seconds": (current.trained_at, "When that was trained"),
+        "history_timestamp_seconds": (current.through, "The last that it knows of"),
+        "check_loss": (check.loss, "The candidate's pinball loss on jobs that it had not seen"),
+        "check_rival_loss": (check.rival_loss, "That of the model or the requests that it faced"),
+        "check_risk": (check.risk, "The share of its advice that was too short"),
+    }
+    registry = CollectorRegistry()
+    for name, (value, meaning) in gauges.items():
+        if value is not None:
+            Gauge(f"walltime_nightly_{name}", meaning, registry=registry).set(value)
+    services = state.folder / state.config.service.metrics_file
+    path = services.with_stem(f"{services.stem}-nightly")
+    write_to_textfile(str(path), registry)
+    # It names no user or job, so outside the state folder the exporter's user may read it.
+    path.chmod(0o600 if path.is_relative_to(state.folder) else 0o644)

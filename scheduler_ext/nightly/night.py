@@ -1,0 +1,167 @@
+"""One night's work. Each step is atomic, so a run may be killed anywhere and run again."""
+
+import fcntl
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import pandas as pd
+
+import forecast
+import ingest
+from forecast import Model, Models, Settings
+from ingest import WalltimeError
+from scheduler_ext.nightly import versions
+from scheduler_ext.nightly.check import Check
+from scheduler_ext.nightly.metrics import write_metrics
+from scheduler_ext.nightly.promotion import check_candidate
+from scheduler_ext.state import State
+
+Say = Callable[[str], None]
+
+
+@dataclass(slots=True)
+class Night:
+    """What a run has done so far."""
+
+    new_jobs: int | None = None
+    check: Check | None = None
+    promoted: int | None = None
+    report: str | None = None
+    seconds: float = 0
+
+
+def run_night(state: State, files: Sequence[Path], with_report: bool, say: Say, warn: Say) -> Night:
+    """Raises WalltimeError on any failure, a refused model included.
+
+    Args:
+        files: To ingest in place of live accounting.
+        say: Is told of each step that is done.
+        warn: Is told what an admin must know even if the run succeeds.
+    """
+    night, began = Night(), time.monotonic()
+    with _shortages_explained(state), _alone(state):
+        try:
+            _work(state, files, with_report, night, say, warn)
+        except BaseException:
+            night.seconds = time.monotonic() - began
+            with suppress(OSError, WalltimeError):  # the first fault is the one to tell
+                write_metrics(state, night, succeeded=False)
+            raise
+        night.seconds = time.monotonic() - began
+        write_metrics(state, night, succeeded=True)
+    return night
+
+
+def _work(
+    state: State, files: Sequence[Path], with_report: bool, night: Night, say: Say, warn: Say
+) -> None:
+    models, store, settings = state.models(), state.store(), state.settings
+    current = _sound_model(models, warn)
+    version = versions.serving(models)
+    if files:
+        added = ingest.ingest_files(store, files).added
+    else:
+        added = ingest.ingest_live(store, state.accounting()).added
+    night.new_jobs = added.new
+    say(f"Stored {added.new:,} new jobs and updated {added.updated:,}.")
+
+    jobs = forecast.training_window(store, settings)
+    if not (jobs.end.notna() & (jobs.elapsed_s > 0)).any():
+        raise WalltimeError(
+            "no stored job has run and ended, so there is nothing to learn from yet. If the "
+            "cluster has run jobs, check that `sacct --allusers` shows them to this user"
+        )
+    silent_days = (time.time() - forecast.last_moment(jobs)) / 86_400
+    if not files and silent_days > state.config.model.max_age_days:
+        warn(
+            f"accounting has shown no job for {silent_days:.0f} days. If the cluster is in use, "
+            "check that `sacct --allusers` shows its jobs to this user"
+        )
+    night.check, model = _candidate(jobs, settings, version, current)
+    saved = models.save(replace(model, notes={"check": asdict(night.check), "replaced": version}))
+    if versions.serving(models) != version:
+        warn(f"model {saved} was not promoted: somebody chose another during the run")
+    elif not night.check.refusal:
+        models.promote(saved)
+        night.promoted, current = saved, model
+        say(f"Promoted model {saved}, refitted on all {model.jobs:,} jobs. {night.check.summary}")
+    versions.prune(models)
+
+    if with_report:
+        night.report = str(_write_report(state, jobs, current, live=not files))
+        say(f"The report is {night.report}")
+    if refusal := night.check.refusal:
+        stays = f"Model {version} stays" if current else "There is no model yet"
+        raise WalltimeError(
+            f"refused model {saved}: {refusal}. {stays}, and the next run tries again. Look for a "
+            "change in walltime.toml or in accounting; `walltime train` promotes without a check"
+        )
+
+
+def _candidate(
+    jobs: pd.DataFrame, settings: Settings, version: int | None, current: Model | None
+) -> tuple[Check, Model]:
+    """One that passes is refitted on everything. One that does not is kept as it was."""
+    check, candidate = check_candidate(jobs, settings, version, current)
+    return check, candidate if candidate and check.refusal else forecast.train(jobs, settings)
+
+
+def _write_report(state: State, jobs: pd.DataFrame, model: Model | None, live: bool) -> Path:
+    from scheduler_ext.live_cluster import read_cluster
+    from scheduler_ext.report.findings import examine
+    from scheduler_ext.report.page import render_page
+
+    cluster = None
+    with suppress(WalltimeError):  # the page then says that it went by the jobs alone
+        cluster = read_cluster() if live else None
+    findings = examine(jobs, state, cluster, model, versions.list_versions(state.models()))
+    draft = state.private_file(".report.html.draft")
+    draft.write_text(render_page(findings), "utf-8")
+    return draft.replace(state.folder / "report.html")
+
+
+def _sound_model(models: Models, warn: Say) -> Model | None:
+    """A damaged one is replaced before anything else can fail."""
+    try:
+        return None if models.current_version() is None else models.load()
+    except WalltimeError as error:
+        problem = str(error).rpartition(": ")[0]  # without its remedy, which is what we do next
+    try:
+        earlier = versions.roll_back(models)
+    except WalltimeError:
+        warn(f"{problem}. No earlier model can serve, so tonight's starts afresh")
+        return None
+    warn(f"{problem}. Went back to model {earlier}")
+    return models.load()
+
+
+@contextmanager
+def _alone(state: State) -> Iterator[None]:
+    """The kernel lets go of the lock however the run ends."""
+    with state.private_file("nightly.lock").open("r+b") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise WalltimeError(
+                f"another nightly run is at work in {state.folder}. Let it finish; if it hangs, "
+                f"`fuser {lock.name}` names its process"
+            ) from None
+        yield
+
+
+@contextmanager
+def _shortages_explained(state: State) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise WalltimeError(
+            f"{error.filename or state.folder}: {error.strerror or error}. Check its disk and "
+            "permissions. No job is lost, and the next run catches up"
+        ) from None
+    except MemoryError:
+        raise WalltimeError(
+            f"out of memory. Allow the run more, or lower window_jobs in {state.config_file}"
+        ) from None

@@ -1,0 +1,135 @@
+"""Whether tonight's model may serve. Doubt counts in its favour, or noise would let the model age.
+
+A candidate learns from the history up to a cut, and forecasts the jobs submitted since. One user's
+jobs of one day tend to go wrong together, so they count as one piece of evidence, however many.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+import forecast
+from forecast import Model, Settings
+from forecast.advice import WORTH_SHORTENING
+from forecast.scores import held_seconds, pinball_losses
+from forecast.walk import HELD_COLUMNS
+from scheduler_ext.nightly.check import FEWEST_JOBS, FEWEST_USER_DAYS, Check
+
+DAY_S = 86_400
+CHECK_DAYS = 3  # also the most nights for which one odd day can hold a model back
+CHECK_JOBS, LONGEST_CHECK_DAYS = 500, 14  # a quiet cluster looks further back, to find so many
+MOST_HELD_OUT = 0.25  # of all jobs
+CONFIDENCE = 0.999
+WORSE_BY = 0.05  # of the rival's loss
+RISK_TIMES = 2  # the promised risk
+
+
+def check_candidate(
+    jobs: pd.DataFrame, settings: Settings, version: int | None, current: Model | None
+) -> tuple[Check, Model | None]:
+    """Gives the candidate too, if any job had ended by the cut."""
+    now = forecast.last_moment(jobs)
+    cut = _usual_cut(jobs, now)
+    # A model that has seen the jobs would beat any candidate on them.
+    if current and _enough(jobs[(jobs.submit > max(cut, current.through)) & (jobs.elapsed_s > 0)]):
+        cut = max(cut, current.through)
+    else:
+        version = current = None
+    if not ((jobs.end <= cut) & (jobs.elapsed_s > 0)).any():
+        return Check(version), None
+
+    candidate, since = forecast.train(jobs, settings, now=cut), math.nextafter(cut, math.inf)
+    ours = forecast.forecast_since(candidate, jobs, since, settings)
+    rivals = forecast.forecast_since(current, jobs, since, settings) if current else None
+    return judge(jobs.loc[ours.index], ours, rivals, version, settings.risk), candidate
+
+
+def judge(
+    jobs: pd.DataFrame,
+    ours: pd.DataFrame,
+    rivals: pd.DataFrame | None,
+    against: int | None,
+    promised: float,
+) -> Check:
+    """`ours` and `rivals` are forecasts of `jobs`, row for row. No rivals: the requests."""
+    limits_s = jobs.limit_s.where(jobs.limit_s.between(1, np.inf, inclusive="left"))
+    theirs_s = (
+        np.tile(limits_s, (len(HELD_COLUMNS), 1)).T if rivals is None else rivals[HELD_COLUMNS]
+    )
+    losses = pd.DataFrame(
+        {
+            "ours": pinball_losses(jobs, ours[HELD_COLUMNS].to_numpy()),
+            "theirs": pinball_losses(jobs, np.asarray(theirs_s)),
+        },
+        jobs.index,
+    )
+    losses = losses.loc[np.isfinite(losses.to_numpy()).all(axis=1)]
+    if losses.empty:
+        return Check(against)
+    daily = losses.groupby(_user_days(jobs.loc[losses.index])).mean()
+    outran = _outran_advice(jobs, ours.suggested_s)
+    check = Check(
+        against,
+        days=(forecast.last_moment(jobs) - float(jobs.submit.min())) / DAY_S,
+        jobs=len(losses),
+        user_days=len(daily),
+        loss=float(daily.ours.mean()),
+        rival_loss=float(daily.theirs.mean()),
+        tested=len(outran),
+        risk=float(outran.mean()) if len(outran) else None,
+    )
+    excess = daily.ours - (1 + WORSE_BY) * daily.theirs
+    tested = jobs.loc[outran.index]
+    if _enough(jobs.loc[losses.index]) and _surely_above(excess, 0):
+        refusal = (
+            f"its forecasts are clearly worse than {check.rival} (a loss of {check.loss:.3f} "
+            f"against {check.rival_loss:.3f}, on {check.jobs:,} recent jobs)"
+        )
+    elif (
+        _enough(tested)
+        and outran.mean() > RISK_TIMES * promised
+        and _surely_above(outran.groupby(_user_days(tested)).mean(), RISK_TIMES * promised)
+    ):
+        refusal = (
+            f"its risk is clearly untrue ({check.risk:.1%} of {check.tested:,} recent jobs outran "
+            f"its advice, where {promised:.1%} is promised)"
+        )
+    else:
+        return check
+    return replace(check, refusal=refusal)
+
+
+def _usual_cut(jobs: pd.DataFrame, now: float) -> float:
+    submits = jobs.submit.to_numpy()
+    with_enough_jobs = max(submits[-CHECK_JOBS:][0], now - LONGEST_CHECK_DAYS * DAY_S)
+    wanted = min(now - CHECK_DAYS * DAY_S, with_enough_jobs)
+    return float(max(wanted, np.quantile(submits, 1 - MOST_HELD_OUT)))
+
+
+def _outran_advice(jobs: pd.DataFrame, suggested_s: pd.Series) -> pd.Series:
+    """For each job that has put a shorter limit to the test.
+
+    A job counts once that limit would have run out: any sooner, the quick ones would flatter us.
+    """
+    advised = np.isfinite(jobs.limit_s) & (suggested_s <= WORTH_SHORTENING * jobs.limit_s)
+    due = jobs.start + suggested_s <= forecast.last_moment(jobs)
+    outran = suggested_s < held_seconds(jobs)
+    return outran[advised & due & (outran | (jobs.state == "COMPLETED"))]
+
+
+def _user_days(jobs: pd.DataFrame) -> NDArray[np.int64]:
+    owners = jobs.user.fillna(jobs.account).fillna("")
+    return jobs.groupby([owners, jobs.submit // DAY_S]).ngroup().to_numpy(np.int64)
+
+
+def _enough(jobs: pd.DataFrame) -> bool:
+    return len(jobs) >= FEWEST_JOBS and _user_days(jobs).max() + 1 >= FEWEST_USER_DAYS
+
+
+def _surely_above(values: pd.Series, level: float) -> bool:
+    """Their mean, by a one-sided t-test."""
+    return bool(values.mean() - stdtrit(len(values) - 1, CONFIDENCE) * values.sem() > level)

@@ -1,0 +1,1 @@
+"""The HTML report: `findings` measures, with `waste` and `gains`; `page` writes, with `charts`."""

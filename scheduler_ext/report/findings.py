@@ -1,0 +1,149 @@
+"""All that the report says, as values. The costly parts look at the newest jobs only."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+import forecast
+import policies
+from forecast import Evaluation, Model, Scores, Settings
+from ingest import WalltimeError
+from policies import Cluster, Comparison, Tuning
+from policies.replay.comparison import LEAST_GAIN
+from scheduler_ext.nightly.versions import Version
+from scheduler_ext.report.gains import Kind, find_gains
+from scheduler_ext.report.waste import Waste, measure_waste
+from scheduler_ext.state import State
+
+NEWEST_JOBS = 100_000
+_FEWEST_REFITS, _MOST_REFITS = 8, 16  # within these, weekly
+_STRETCHES = 12
+_FEWEST_TESTED = 20  # for a share to be worth a point on a chart
+_DAY_S = 86_400
+
+
+@dataclass(frozen=True, slots=True)
+class Stretch:
+    middle: float
+    scores: Scores
+
+
+@dataclass(frozen=True, slots=True)
+class Findings:
+    cluster: str
+    jobs: int
+    first: float
+    last: float
+    promised_risk: float
+    waste: Waste | None
+    examined: int  # the newest jobs, which all below is about
+    refit_days: float
+    evaluation: Evaluation
+    stretches: Sequence[Stretch]
+    comparison: Comparison | None = None
+    why_no_replay: str = ""
+    kinds: Sequence[Kind] = ()
+    tuning: Tuning | None = None
+    versions: Sequence[Version] = ()
+
+    @property
+    def verdict(self) -> str:
+        if not self.waste:
+            return "No job with a time limit has ended, so there is nothing to judge yet."
+        used = f"Jobs used {self.waste.used_share:.0%} of the time that they asked for"
+        return f"{used}; {self._of_advice()}{self._of_policy()}."
+
+    def _of_advice(self) -> str:
+        scores = self.evaluation.scores
+        if not scores.tested:
+            return "the record does not yet support shorter limits"
+        return (
+            f"walltime's advice would have given back {scores.reclaimed:.0%} of the rest, falling "
+            f"short for {scores.cut_short:.1%} of advised jobs ({100 * self.promised_risk:g}% "
+            "promised)"
+        )
+
+    def _of_policy(self) -> str:
+        if not (replay := self.comparison) or replay.gain is None:
+            return ""
+        off, ours = replay.runs["off"].slowdown, replay.runs["policy"].slowdown
+        change = f"the policy would have cut mean slowdown from {off:,.1f} to {ours:,.1f}"
+        if replay.helps:
+            return f", and {change}"
+        if replay.gain >= LEAST_GAIN:
+            return f", and {change}, though at a price in waits"
+        return ", and the scheduling policy would not have helped"
+
+
+def examine(
+    jobs: pd.DataFrame,
+    state: State,
+    cluster: Cluster | None = None,
+    model: Model | None = None,
+    versions: Sequence[Version] = (),
+    newest: int = NEWEST_JOBS,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Findings:
+    """Reads the state's settings, policy and last tuning, and writes nothing.
+
+    Args:
+        cluster: None: a pool as large as the most that was in use at once.
+        model: Gives the lines to paste. None: one is trained on the jobs.
+    """
+    if jobs.empty:
+        raise WalltimeError("there are no jobs to report on")
+    settings, policy = state.settings, state.policy()
+    recent = jobs.tail(newest).reset_index(drop=True)
+    days = float(np.ptp(recent.submit)) / _DAY_S
+    refit_days = max(float(np.clip(7, days / _MOST_REFITS, days / _FEWEST_REFITS)), 0.01)
+
+    def half(which: int) -> Callable[[int, int], None]:
+        return lambda done, total: progress(which * total + done, 2 * total)
+
+    evaluation = forecast.evaluate(recent, settings, refit_days, progress=half(0))
+    findings = Findings(
+        cluster=", ".join(jobs.cluster.dropna().unique()).strip(),
+        jobs=len(jobs),
+        first=float(jobs.submit.min()),
+        last=forecast.last_moment(jobs),
+        promised_risk=settings.risk,
+        waste=measure_waste(jobs),
+        examined=len(recent),
+        refit_days=refit_days,
+        evaluation=evaluation,
+        stretches=_stretches(recent, evaluation.forecasts),
+        kinds=_kinds(recent, model, settings),
+        tuning=_last_tuning(state),
+        versions=versions,
+    )
+    try:
+        comparison = policies.compare(
+            recent, cluster, policy, settings, refit_days=refit_days, progress=half(1)
+        )
+    except WalltimeError as error:
+        return replace(findings, why_no_replay=str(error))
+    return replace(findings, comparison=comparison)
+
+
+def _stretches(jobs: pd.DataFrame, forecasts: pd.DataFrame) -> list[Stretch]:
+    stretches = forecasts.groupby(pd.cut(jobs.submit, _STRETCHES, labels=False))
+    found = (
+        Stretch(float(jobs.submit[rows.index].mean()), forecast.score_forecasts(jobs, rows))
+        for _, rows in stretches
+    )
+    return [stretch for stretch in found if stretch.scores.tested >= _FEWEST_TESTED]
+
+
+def _kinds(jobs: pd.DataFrame, model: Model | None, settings: Settings) -> list[Kind]:
+    with suppress(WalltimeError):  # no job has ended
+        return find_gains(jobs, model or forecast.train(jobs, settings), settings)
+    return []
+
+
+def _last_tuning(state: State) -> Tuning | None:
+    with suppress(FileNotFoundError, WalltimeError):
+        return Tuning.load(state.folder / "tuning.json")
+    return None
