@@ -1,6 +1,7 @@
 """Rules that span rows of the job table: one row an attempt, and arrays counted whole."""
 
 import itertools
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -9,12 +10,15 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ingest import spellings
+from ingest.errors import WalltimeError
 from ingest.jobs import COLUMNS
 from ingest.tally import Tally
 
 KEY = ["cluster", "job_id", "submit"]  # Slurm gives a requeued job a new submit time
 VANISHED = "VANISHED"  # the state of an open job that accounting no longer knows
+ARRAY_COLUMNS = ["array_size", "array_throttle"]  # these come from the other tasks too
 MAX_WAITING_TASKS = 1_000_000  # in the ranges of one batch of records
+_ZONE_SHIFTS_S = np.arange(-14, 14.25, 0.25) * 3600
 
 
 def reached_limit(
@@ -66,18 +70,42 @@ def join_resized(jobs: pd.DataFrame) -> pd.DataFrame:
     resized = jobs.job_id[jobs.state == "RESIZING"]
     if not len(resized):
         return jobs
-    jobs, joined = jobs.copy(), []
-    outcome = ["state", "end", "elapsed_s", "cpu_s", "peak_mem_mb"]
-    for _, parts in jobs[jobs.job_id.isin(resized)].groupby(["cluster", "job_id"], dropna=False):
-        for earlier, later in reversed(list(itertools.pairwise(parts.index))):
-            first, rest = jobs.loc[earlier], jobs.loc[later]
-            if first.state == "RESIZING" and first.end == rest.submit and rest.end >= first.end:
-                elapsed_s = rest.elapsed_s + (first.elapsed_s if rest.start >= first.end else 0)
-                cpu_s = pd.Series([first.cpu_s, rest.cpu_s]).sum(min_count=1)
-                peak_mb = np.fmax(first.peak_mem_mb, rest.peak_mem_mb)
-                jobs.loc[earlier, outcome] = [rest.state, rest.end, elapsed_s, cpu_s, peak_mb]
-                joined.append(later)
-    return jobs.drop(index=joined).reset_index(drop=True)
+    parts = jobs[jobs.job_id.isin(resized)].sort_values(KEY)
+    before = parts.groupby(KEY[:2], dropna=False)[["state", "end"]].shift()
+    continues = (before.state == "RESIZING") & (before.end == parts.submit) & parts.end.notna()
+    runs = parts.assign(row=parts.index).groupby((~continues).cumsum())
+    last = runs.last(skipna=False)
+    outcome = last[["state", "end"]].assign(
+        elapsed_s=runs.elapsed_s.sum(min_count=1).mask(last.start < last.submit, last.elapsed_s),
+        cpu_s=runs.cpu_s.sum(min_count=1),
+        peak_mem_mb=runs.peak_mem_mb.max(),
+    )
+    jobs = jobs.copy()
+    for name, values in outcome.items():
+        jobs.loc[runs.row.first(), name] = values.array
+    return jobs.drop(index=parts.index[continues]).reset_index(drop=True)
+
+
+def check_same_zone(jobs: pd.DataFrame, others: Callable[[np.ndarray], pd.DataFrame]) -> None:
+    """Refuse jobs that are known already, but hours apart: they would all count twice.
+
+    `others` gives at least the known attempts that were submitted at some moments.
+    """
+    # scrontab runs one id again and again at round intervals, so only ids that ran once can tell.
+    once = jobs[jobs.end.notna() & ~jobs.job_id.duplicated(keep=False)]
+    sample = once.iloc[np.unique(np.linspace(0, len(once) - 1, min(len(once), 12), dtype=int))]
+    known = others(np.unique(np.add.outer(sample.submit.to_numpy(), _ZONE_SHIFTS_S)))
+    pairs = sample.merge(known, on="job_id", suffixes=("", "_known"))
+    pairs = pairs.assign(shift=pairs.submit_known - pairs.submit)
+    twins = pairs[
+        pairs["shift"].isin(_ZONE_SHIFTS_S) & (pairs.end_known - pairs.end == pairs["shift"])
+    ]
+    if len(twins) > 1 and twins["shift"].all():
+        raise WalltimeError(
+            f"job {twins.job_id.iloc[0]} and others are known already, with times "
+            f"{abs(twins['shift'].iloc[0]) / 3600:g} h apart. An export with local times needs the "
+            "--timezone where it was made; if it was stored without, start from an empty store"
+        )
 
 
 def in_id_order(jobs: pd.DataFrame) -> pd.DataFrame:
@@ -101,8 +129,8 @@ def _merge_repeats(jobs: pd.DataFrame) -> pd.DataFrame:
     repeats = jobs[repeated].assign(row=np.flatnonzero(repeated))
     ended = repeats.end.notna()
     seen = (
-        repeats.count(axis=1),
-        repeats.elapsed_s.fillna(-1),
+        repeats.drop(columns=ARRAY_COLUMNS).count(axis=1),
+        repeats.elapsed_s.mask(ended).fillna(-1),
         ended,
         ended & (repeats.state != VANISHED),
     )

@@ -2,13 +2,15 @@
 
 import time
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 import pandas as pd
 
-from ingest.attempts import VANISHED
+from ingest.attempts import VANISHED, check_same_zone
 from ingest.formats.detection import Hints
 from ingest.jobs import job_table
 from ingest.reading import Paths, as_list, read_batches
@@ -55,11 +57,23 @@ def ingest_files(
     """Store what `read_jobs` would read, in memory that does not grow with the files."""
     intake, sources = Intake(), as_list(paths)
     sizes = [path.stat().st_size if path.is_file() else 0 for path in sources]
-    for number, path in enumerate(sources):
-        for jobs, bytes_read in read_batches(path, hints, intake.tally):
-            intake.added += store.add(jobs)
-            progress(sum(sizes[:number]) + bytes_read, max(sum(sizes), 1))
+    with ThreadPoolExecutor(1) as writer:  # stores each batch while the next is read
+        for number, path in enumerate(sources):
+            is_known, storing = store.has_jobs(), writer.submit(Added)
+            for jobs, bytes_read in read_batches(path, hints, intake.tally):
+                intake.added += storing.result()
+                storing = writer.submit(_add, store, jobs, check_zone=is_known)
+                progress(sum(sizes[:number]) + bytes_read, max(sum(sizes), 1))
+            intake.added += storing.result()
     return intake
+
+
+def _add(store: Store, jobs: pd.DataFrame, check_zone: bool) -> Added:
+    if check_zone and len(jobs):
+        cluster = next(iter(jobs.cluster.dropna()), None)
+        ours = jobs[jobs.cluster == cluster] if cluster else jobs
+        check_same_zone(ours, partial(store.submitted_at, cluster=cluster))
+    return store.add(jobs)
 
 
 def ingest_live(
@@ -91,10 +105,11 @@ def ingest_live(
     else:
         since = resume if days is None else now - days * DAY_S
     leaves_no_gap = since <= resume or not (swept or recent)
+    after_files = not (recent or marks.swept_to) and store.has_jobs()
 
     for first in np.arange(since, horizon, DAY_S).tolist():
         page = accounting.ended(first, min(first + DAY_S, horizon), intake.tally)
-        ends = _store_page(store, page, intake).end
+        ends = _store_page(store, page, intake, after_files).end
         progress(int(min(first + DAY_S, horizon) - since), int(horizon - since))
         if (newest := ends[ends <= min(first + DAY_S, horizon)].max()) > 0:
             polled = max(polled or 0, newest)
@@ -133,10 +148,12 @@ def _without(jobs: pd.DataFrame, seen: pd.DataFrame) -> pd.DataFrame:
     return jobs[~pd.MultiIndex.from_frame(jobs[key]).isin(pd.MultiIndex.from_frame(seen[key]))]
 
 
-def _store_page(store: Store, batches: Iterable[pd.DataFrame], intake: Intake) -> pd.DataFrame:
+def _store_page(
+    store: Store, batches: Iterable[pd.DataFrame], intake: Intake, check_zone: bool = False
+) -> pd.DataFrame:
     """Gives each stored attempt's key and end."""
     stored = [job_table(pd.DataFrame())[_SEEN]]
     for jobs in batches:
-        intake.added += store.add(jobs)
+        intake.added += _add(store, jobs, check_zone)
         stored.append(jobs[_SEEN])
     return pd.concat(stored)

@@ -9,13 +9,15 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import cast
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ingest.attempts import in_id_order, join_resized, settle
+from ingest.attempts import check_same_zone, in_id_order, join_resized, settle
 from ingest.errors import WalltimeError
 from ingest.formats.detection import Hints, read_stream
 from ingest.jobs import job_table
@@ -53,12 +55,20 @@ def read_jobs(paths: Paths, hints: Hints | None = None) -> Reading:
     `paths` is one file or several; `-` is standard input.
     """
     sources, tally = as_list(paths), Tally()
-    batches = [jobs for path in sources for jobs, _ in read_batches(path, hints, tally)]
-    jobs = pd.concat(batches) if batches else job_table(pd.DataFrame())
+    jobs = job_table(pd.DataFrame())
+    for path in sources:
+        more = pd.concat([jobs[:0], *(batch for batch, _ in read_batches(path, hints, tally))])
+        if len(jobs):
+            check_same_zone(more, partial(_submitted_at, jobs))
+        jobs = pd.concat([jobs, more])
     if len(named := jobs.cluster.dropna().unique()) == 1:
         jobs["cluster"] = jobs.cluster.fillna(named[0])
     jobs = settle(jobs)
     return Reading(join_resized(in_id_order(jobs) if len(sources) > 1 else job_table(jobs)), tally)
+
+
+def _submitted_at(jobs: pd.DataFrame, moments: np.ndarray) -> pd.DataFrame:
+    return jobs[jobs.submit.isin(moments)]
 
 
 def as_list(paths: Paths) -> list[Path]:

@@ -4,25 +4,24 @@ import os
 import re
 import secrets
 import subprocess
-import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from functools import cached_property
-from typing import IO
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ingest.errors import WalltimeError
-from ingest.formats.delimited import Header, read_delimited
-from ingest.formats.text import line_blocks
 from ingest.records.clock import Clock
 from ingest.records.conversion import convert
-from ingest.records.fields import WANTED, field_named
+from ingest.records.fields import WANTED, check_fields, field_named
 from ingest.spellings import ENDED_STATES
 from ingest.tally import Tally
 
 _TIMEOUT_S = 1800
 _IDS_IN_A_CALL = 500
+_BATCH_RECORDS = 100_000
 _OLDER_NAMES = {"ElapsedRaw": "Elapsed", "TimelimitRaw": "Timelimit"}
 _LOST = re.compile("error:.*(slurmdbd|persist|connect|database|DBD_|timed out)", re.IGNORECASE)
 
@@ -47,8 +46,7 @@ class Sacct:
 
     @cached_property
     def _fields(self) -> list[str]:
-        with _reply("--helpformat") as listing:
-            offered = set(map(field_named, listing.read().split()))
+        offered = set(map(field_named, _reply("--helpformat").decode(errors="replace").split()))
         names = (name if name in offered else _OLDER_NAMES.get(name, "") for name in WANTED)
         return [name for name in names if name in offered and name]
 
@@ -57,49 +55,53 @@ class Sacct:
         delimiter = f"<{secrets.token_hex(4)}>"
         layout = ("--parsable", f"--delimiter={delimiter}", f"--format={','.join(self._fields)}")
         options = ("--allusers", "--duplicates", "--noconvert", *self._scope, *layout, *selection)
-        with _reply(*options) as reply:
-            header, ending = reply.readline(), f"{delimiter}\n".encode()
-            size = os.fstat(reply.fileno()).st_size
-            if os.pread(reply.fileno(), len(ending), max(size - len(ending), 0)) != ending:
-                raise WalltimeError("sacct's reply was cut short. The next ingest will ask again")
-            names = [field_named(heading) for heading in header.split(delimiter)]
-            records = read_delimited(line_blocks("", reply), Header(names, delimiter), tally)
-            yield from convert(records, Clock(), tally)
+        return convert(_records(_reply(*options), delimiter, self._fields), Clock(), tally)
+
+
+def _records(reply: bytes, delimiter: str, names: list[str]) -> Iterator[pa.Table]:
+    """Fields are counted, never lines, so any text in a name stays where it is."""
+    check_fields(names)
+    text = reply.decode(errors="surrogateescape").encode(errors="replace")
+    fields = pc.split_pattern(pa.array([text], pa.large_string()), delimiter).flatten()
+    if len(fields) == 1 or len(fields) % len(names) != 1 or fields[-1].as_py() != "\n":
+        raise WalltimeError("sacct's reply was cut short. The next ingest will ask again")
+    starts = np.arange(len(names), len(fields) - 1, len(names))  # after the header
+    for first in range(0, len(starts), _BATCH_RECORDS):
+        batch = starts[first : first + _BATCH_RECORDS]
+        columns = [fields.take(batch + place).cast(pa.string()) for place in range(len(names))]
+        columns[0] = pc.utf8_ltrim(columns[0], "\n")
+        yield pa.table(columns, names=names)
 
 
 def _window(since: float, until: float) -> tuple[str, str]:
     return f"--starttime=uts{int(since)}", f"--endtime=uts{int(until)}"
 
 
-@contextmanager
-def _reply(*options: str) -> Iterator[IO[str]]:
-    """Through a file, so that nothing is stored from a call that fails halfway."""
+def _reply(*options: str) -> bytes:
+    """Whole, so that nothing is stored from a call that fails halfway."""
     environment = {name: text for name, text in os.environ.items() if not name.startswith("SACCT_")}
     environment |= {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
-    with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace", newline="\n") as reply:
-        try:
-            done = subprocess.run(
-                ["sacct", *options],
-                stdin=subprocess.DEVNULL,
-                stdout=reply,
-                stderr=subprocess.PIPE,
-                env=environment,
-                timeout=_TIMEOUT_S,
-                check=False,
-            )
-        except FileNotFoundError:
-            raise WalltimeError(
-                "sacct is not on the PATH. Run this where Slurm is installed, or name an export: "
-                "walltime ingest FILE"
-            ) from None
-        except subprocess.TimeoutExpired:
-            raise WalltimeError(f"sacct gave no answer in {_TIMEOUT_S} s. Check slurmdbd") from None
-        complaint = " ".join(done.stderr.decode(errors="replace").split())
-        # sacct can report a lost connection, print what it has, and still exit with 0.
-        if done.returncode or _LOST.search(complaint):
-            raise WalltimeError(
-                f"sacct failed: {complaint[:400] or f'exit status {done.returncode}'}. "
-                "Check that slurmdbd answers; the next ingest will catch up"
-            )
-        reply.seek(0)
-        yield reply
+    try:
+        done = subprocess.run(
+            ["sacct", *options],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            env=environment,
+            timeout=_TIMEOUT_S,
+            check=False,
+        )
+    except FileNotFoundError:
+        raise WalltimeError(
+            "sacct is not on the PATH. Run this where Slurm is installed, or name an export: "
+            "walltime ingest FILE"
+        ) from None
+    except subprocess.TimeoutExpired:
+        raise WalltimeError(f"sacct gave no answer in {_TIMEOUT_S} s. Check slurmdbd") from None
+    complaint = " ".join(done.stderr.decode(errors="replace").split())
+    # sacct can report a lost connection, print what it has, and still exit with 0.
+    if done.returncode or _LOST.search(complaint):
+        raise WalltimeError(
+            f"sacct failed: {complaint[:400] or f'exit status {done.returncode}'}. "
+            "Check that slurmdbd answers; the next ingest will catch up"
+        )
+    return done.stdout

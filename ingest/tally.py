@@ -12,6 +12,7 @@ class Tally:
     steps: int = 0
     set_aside: Counter[str] = field(default_factory=Counter)
     examples: dict[str, str] = field(default_factory=dict)  # the first row of each reason
+    lacking: set[str] = field(default_factory=set)  # fields that forecasts would gain from
 
     @property
     def rows_read(self) -> int:

@@ -106,8 +106,10 @@ class Layout:
         return text
 
     def _opens_record(self, line: str) -> bool:
-        """Whether a line looks like the start of a record that was cut short."""
+        """Whether a line looks like a record that was cut short, or like most of one."""
         pieces = line.split(self.delimiter, len(self.names))[:-1]
+        if len(pieces) >= max(len(self.names) / 2, 4):
+            return True
         shaped = [(s, p) for s, p in zip(self._shapes, pieces, strict=False) if s][:3]
         return bool(shaped) and all(shape.fullmatch(piece) for shape, piece in shaped)
 
@@ -132,8 +134,14 @@ class Layout:
         pieces = text.split(self.delimiter)
         if not 0 <= len(pieces) - len(self.names) <= _MAX_SURPLUS:
             return None
-        for absorbs in (self._likely, self._free):
-            if bounds := self._bounds(pieces, absorbs):
+        # A value hardly ever begins or ends with the delimiter, so such readings come last.
+        filled, anything = [bool(piece) for piece in pieces], [True] * len(pieces)
+        for absorbs, edges in (
+            (self._likely, filled),
+            (self._free, filled),
+            (self._free, anything),
+        ):
+            if bounds := self._bounds(pieces, absorbs, edges):
                 unsure = [len(choices) > 1 for choices in bounds]
                 for place, name in enumerate(self.names):
                     if name in FIELDS and (unsure[place] or unsure[place + 1]):
@@ -143,8 +151,13 @@ class Layout:
                 return self.delimiter.join(fields).replace("\n", INNER_BREAK)
         return None
 
-    def _bounds(self, pieces: list[str], absorbs: list[bool]) -> list[set[int]] | None:
-        """For each field, the pieces at which it may start, given that all the others fit too."""
+    def _bounds(
+        self, pieces: list[str], absorbs: list[bool], edges: list[bool]
+    ) -> list[set[int]] | None:
+        """For each field, the pieces at which it may start, given that all the others fit too.
+
+        A field that `absorbs` may take several pieces, if its first and last are `edges`.
+        """
         surplus = len(pieces) - len(self.names)
         starts = [{0}]
         for place, shape in enumerate(self._shapes):
@@ -156,16 +169,18 @@ class Layout:
             }
             if not starts[place]:
                 return None
+            starts.append({at + 1 for at in starts[place]})
             if absorbs[place]:
-                starts.append(set(range(min(starts[place]) + 1, place + surplus + 2)))
-            else:
-                starts.append({at + 1 for at in starts[place]})
+                first = min((at for at in starts[place] if edges[at]), default=len(pieces))
+                starts[-1] |= {at + 1 for at in range(first, place + surplus + 1) if edges[at]}
         starts[-1] &= {len(pieces)}
         for place in reversed(range(len(self.names))):
             if not (ends := starts[place + 1]):
                 return None
-            latest = max(ends)
+            latest = (
+                max((end for end in ends if edges[end - 1]), default=0) if absorbs[place] else 0
+            )
             starts[place] = {
-                at for at in starts[place] if (at < latest if absorbs[place] else at + 1 in ends)
+                at for at in starts[place] if at + 1 in ends or (at < latest and edges[at])
             }
         return starts if starts[0] else None

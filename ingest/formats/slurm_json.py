@@ -18,7 +18,7 @@ _GAP = re.compile(r"[\s,]*")
 _READ_CHARACTERS = 1 << 20
 _BATCH_RECORDS = 20_000
 _TEXTS = {
-    "User": "user", "Account": "account", "Cluster": "cluster", "Partition": "partition",
+    "Account": "account", "Cluster": "cluster", "Partition": "partition",
     "QOS": "qos", "JobName": "name", "WorkDir": "working_directory",
 }  # fmt: skip
 _TIMES = {
@@ -125,6 +125,7 @@ def _records(job: Json) -> list[Json]:
     record |= {name: _number(job["time"].get(key)) for name, key in _TIMES.items()}
     record |= {
         "JobID": job_id,
+        "User": job.get("user") or (job.get("association") or {}).get("user"),
         "State": state,
         "Comment": (job.get("comment") or {}).get("job"),
         "ReqCPUS": (job.get("required") or {}).get("CPUs"),

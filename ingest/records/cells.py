@@ -13,6 +13,7 @@ from ingest import spellings
 
 Numbers = NDArray[np.float64]
 Mask = NDArray[np.bool_]
+_CLOCK = r"^(?:(?:(?P<d>\d{1,9})-)?(?P<h>\d\d):)?(?P<m>\d\d):(?P<s>\d\d(?:\.\d{1,6})?)$"
 
 
 class Cells:
@@ -75,6 +76,17 @@ class Cells:
             if pc.all(pc.ascii_is_decimal(self.text(name)), min_count=0).as_py():
                 return as_numbers(self.text(name).cast(pa.int64()))
         return self.numbers(name, parse)
+
+    def durations(self, name: str, only: Mask | None = None) -> Numbers:
+        """As `numbers` with `spellings.duration_s`, but sacct's own spelling is read in bulk."""
+        texts = self.text(name) if only is None else pc.if_else(only, self.text(name), None)
+        parts = pc.extract_regex(texts, _CLOCK)
+        if parts.null_count > texts.null_count:
+            return self.numbers(name, spellings.duration_s, only)
+        days, hours, minutes, seconds = (
+            as_numbers(pc.utf8_lpad(part, 1, "0").cast(pa.float64())) for part in parts.flatten()
+        )
+        return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
 
     def tres(self, name: str, key: str, parse: Callable[[str], float] = spellings.count) -> Numbers:
         return self.numbers(name, lambda text: parse(spellings.tres(text).get(key, "")))

@@ -39,10 +39,12 @@ class Clock:
         """The four moments of each record, where `span_s` is known to lie from Start to End.
 
         In the hour that clocks repeat, a stamp takes the earlier of its two meanings that keeps
-        events in order and agrees with the span.
+        events and job ids in order and agrees with the span.
         """
         self._settle_date_order(cells)
-        (submit, _), eligible, start, end = (self._meanings(cells, name) for name in MOMENTS)
+        submits, eligible, start, end = (self._meanings(cells, name) for name in MOMENTS)
+        is_late = _submitted_after_the_change(cells, *submits)
+        submit = np.where(is_late & ~(np.fmin(start[1], end[1]) < submits[1]), *submits[::-1])
         starts_late = (start[0] < submit) | (end[0] - span_s == start[1])
         started = np.where(starts_late, start[1], start[0])
         ends_late = (end[0] < np.fmax(started, submit)) | (started + span_s == end[1])
@@ -114,6 +116,18 @@ class Clock:
             raise WalltimeError(
                 f"{unsettled} could be day/month or month/day. Save dates as 2027-01-31 17:00:00"
             )
+
+
+def _submitted_after_the_change(cells: Cells, early: Numbers, late: Numbers) -> Mask:
+    """Ids count up, so in the hour that repeats, the clock steps back once between two of them."""
+    is_late, unsure = np.zeros(cells.size, bool), np.flatnonzero(late > early)
+    numbers = pc.extract_regex(cells.text("JobID").take(unsure), r"^(?P<id>\d{1,18})").flatten()[0]
+    unsure = unsure[np.argsort(as_numbers(numbers.cast(pa.int64())), kind="stable")]
+    steps = np.diff(early[unsure])
+    for night in np.split(unsure, np.flatnonzero(abs(steps) > 86400) + 1):
+        if len(back := np.flatnonzero(np.diff(early[night]) < 0)) == 1:
+            is_late[night[back[0] + 1 :]] = True
+    return is_late
 
 
 def _known_offset(name: str | None, offset_s: int | None) -> int | None:

@@ -21,7 +21,9 @@ _TEXTS = {
 }  # fmt: skip
 # A job is not learned from with a wrong value in one of these. Elsewhere, unreadable is missing.
 _VITAL = (*MOMENTS, "ElapsedRaw", "Elapsed", "TimelimitRaw", "Timelimit", "ReqCPUS", "NNodes")
+_VALUED = (("Submit",), ("Timelimit", "TimelimitRaw"), ("User", "UID"), ("State",), ("JobName",))
 _STEP_ID = r"^[^.\[]+\.[^.]"
+_LEAST_RECORDS = 50_000  # converted together: each batch costs some 50 ms, however small
 _RUNAWAY_AFTER_S = 7 * 86400
 
 
@@ -35,7 +37,8 @@ def convert(batches: Iterable[pa.Table], clock: Clock, tally: Tally) -> Iterator
             is_step = Cells(batch).matches("JobID", _STEP_ID)
             late_steps = len(is_step) if is_step.all() else int(is_step.argmin())
             ready, batch = pa.concat_tables([ready, batch[:late_steps]]), batch[late_steps:]
-            if not batch.num_rows:
+            if not batch.num_rows or ready.num_rows < _LEAST_RECORDS:
+                ready = pa.concat_tables([ready, batch])
                 continue
             yield _jobs(Cells(ready), clock, tally)
         ready = batch
@@ -44,6 +47,7 @@ def convert(batches: Iterable[pa.Table], clock: Clock, tally: Tally) -> Iterator
 
 
 def _jobs(cells: Cells, clock: Clock, tally: Tally) -> pd.DataFrame:
+    tally.lacking |= {names[0] for names in _VALUED if not any(name in cells for name in names)}
     is_step = cells.matches("JobID", _STEP_ID)
     records = cells.where(~is_step)
     limit = positive(

@@ -19,7 +19,7 @@ _MEMORY = re.compile(r"(?:^|,)mem=([^,]*)")
 
 def cpu_seconds(cells: Cells, only: Mask | None = None) -> Numbers:
     names = ("TotalCPU",) if "TotalCPU" in cells else ("UserCPU", "SystemCPU")
-    return positive(np.sum([cells.numbers(name, spellings.duration_s, only) for name in names], 0))
+    return positive(np.sum([cells.durations(name, only) for name in names], 0))
 
 
 def energy_joules(cells: Cells) -> Numbers:

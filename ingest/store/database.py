@@ -32,6 +32,12 @@ class Database:
         waits = (
             {"timeout": _SQLITE_WAIT_S} if self.is_sqlite else {"connect_timeout": _CONNECT_WAIT_S}
         )
+        # A driver refuses an option in the URL that it does not know with Python's own errors.
+        self._failures: tuple[type[Exception], ...] = (
+            sa.exc.SQLAlchemyError,
+            TypeError,
+            ValueError,
+        )
         with self._explained():
             # No pool: the service runs for years and forks, which a connection would not survive.
             self._engine = sa.create_engine(
@@ -44,6 +50,8 @@ class Database:
             )
         with self.reading() as connection:
             is_current = _version(connection) == VERSION
+        # Rows are fetched straight from the driver, whose errors SQLAlchemy then does not wrap.
+        self._failures = (sa.exc.SQLAlchemyError, self._engine.dialect.loaded_dbapi.Error)
         if not is_current:
             self._upgrade()
 
@@ -86,7 +94,7 @@ class Database:
             raise WalltimeError(
                 f"the store {self.name} needs {error.name}: install walltime's [{extra}] extra"
             ) from None
-        except sa.exc.SQLAlchemyError as error:
+        except self._failures as error:
             cause = " ".join(str(getattr(error, "orig", None) or error).split())
             for secret in self._secrets:
                 cause = cause.replace(secret, "***")

@@ -1,6 +1,6 @@
 """Moves job table rows to and from the database in bulk, without an object for each row."""
 
-from typing import Any
+import sqlite3
 
 import numpy as np
 import pandas as pd
@@ -52,11 +52,24 @@ def fetch(connection: sa.Connection, queries: list[sa.Select], cluster: str) -> 
 
 def insert(connection: sa.Connection, jobs: pd.DataFrame, cluster_id: int, revision: int) -> None:
     jobs = jobs.assign(limit_s=jobs.limit_s.replace(np.inf, schema.UNLIMITED))
-    # SQLite takes NaN as NULL, and several times faster than None.
-    missing: Any = np.nan if connection.dialect.name == "sqlite" else None
-    columns = [jobs[name].to_numpy(object, na_value=missing).tolist() for name in _STORED]
-    rows = list(zip([cluster_id] * len(jobs), [revision] * len(jobs), *columns, strict=True))
-    connection.exec_driver_sql(str(schema.jobs.insert().compile(connection)), rows)
+    driver = connection.connection.driver_connection
+    cells = np.empty((len(jobs), 2 + len(_STORED)), object)
+    cells[:, :2] = cluster_id, revision
+    for place, name in enumerate(_TEXTS, start=2):
+        which, texts = pd.factorize(jobs[name])
+        cells[:, place] = np.array([*texts.tolist(), None], object)[which]
+    numbers, together = jobs[list(NUMBER_COLUMNS)].to_numpy(), 1
+    if isinstance(driver, sqlite3.Connection):
+        # Long statements let another thread read on meanwhile. SQLite takes NaN as NULL.
+        most_values = min(driver.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER), 30_000)
+        cells[:, -len(NUMBER_COLUMNS) :], together = numbers, most_values // cells.shape[1]
+    else:
+        cells[:, -len(NUMBER_COLUMNS) :] = np.where(np.isnan(numbers), np.array(None), numbers)
+    head, row = str(schema.jobs.insert().compile(connection)).split(" VALUES ")
+    whole = len(cells) - len(cells) % together
+    for part, count in ((cells[:whole], together), (cells[whole:], 1)):
+        if values := list(map(tuple, part.reshape(-1, count * cells.shape[1]).tolist())):
+            connection.exec_driver_sql(f"{head} VALUES {','.join([row] * count)}", values)
 
 
 def delete(connection: sa.Connection, jobs: pd.DataFrame, cluster_id: int) -> None:

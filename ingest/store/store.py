@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 import sqlalchemy as sa
 
-from ingest.attempts import in_id_order, join_resized, settle
+from ingest.attempts import ARRAY_COLUMNS, in_id_order, join_resized, settle
 from ingest.errors import WalltimeError
 from ingest.jobs import job_table
 from ingest.store import rows, schema
 from ingest.store.database import Database
 
 _WRITE_JOBS = 100_000  # in one transaction
-_LOOKUPS = 5000  # in one query
+_LOOKUPS = 900  # in one query; SQLite before 3.32, as on RHEL 8, takes 999 values
 _JOB = schema.jobs.c
 
 
@@ -99,6 +99,11 @@ class Store:
         """Those last seen waiting or running."""
         return self._read(rows.SELECT_JOBS.where(_JOB.end.is_(None)))
 
+    def submitted_at(self, moments: np.ndarray, cluster: str | None = None) -> pd.DataFrame:
+        """The attempts submitted at exactly these moments, on `cluster` or on our own."""
+        with self._database.reading() as connection:
+            return _submitted_at(connection, _find(connection, cluster or self.cluster), moments)
+
     def revision(self) -> int:
         """Grows with every change. Take it before reading, and pass it to `changed_since` later."""
         return self._state().revision
@@ -109,6 +114,11 @@ class Store:
         return self._read(
             rows.SELECT_JOBS.where(_JOB.revision.between(revision + 1, latest))
         ), latest
+
+    def has_jobs(self) -> bool:
+        """Of any cluster."""
+        with self._database.reading() as connection:
+            return bool(connection.scalar(sa.select(sa.func.max(schema.clusters.c.jobs))))
 
     def count(self) -> int:
         return self._state().jobs
@@ -137,23 +147,31 @@ class Store:
         with self._database.writing() as connection:
             cluster = _enrol(connection, name)
             # By submit time alone, which also brings in the other tasks of these jobs' arrays.
-            submits = jobs.submit.unique().tolist()
-            of_cluster = rows.SELECT_JOBS.where(_JOB.cluster_id == cluster.id)
-            lookups = [
-                of_cluster.where(_JOB.submit.in_(submits[first : first + _LOOKUPS]))
-                for first in range(0, len(submits), _LOOKUPS)
-            ]
-            known = rows.fetch(connection, lookups, cluster.name)
+            known = _submitted_at(connection, cluster, jobs.submit.unique())
             merged = settle(pd.concat([known, jobs]).assign(cluster=cluster.name))
             again, new = merged[: len(known)], merged[len(known) :]
-            differs = (again != known) & (again.notna() | known.notna())
-            updated = again[differs.drop(columns="cluster").any(axis=1)]
+            differs = ((again != known) & (again.notna() | known.notna())).drop(columns="cluster")
+            updated = again[differs.any(axis=1)]
             if len(new) or len(updated):
                 revision = cluster.revision + 1
                 rows.delete(connection, updated, cluster.id)
                 rows.insert(connection, pd.concat([updated, new]), cluster.id, revision)
                 _update(connection, cluster, revision=revision, jobs=cluster.jobs + len(new))
-        return Added(len(new), len(updated))
+        # A task does not count as updated because more of its array has turned up.
+        return Added(len(new), int(differs.drop(columns=ARRAY_COLUMNS).any(axis=1).sum()))
+
+
+def _submitted_at(
+    connection: sa.Connection, cluster: _Cluster, moments: np.ndarray
+) -> pd.DataFrame:
+    of_cluster = _JOB.cluster_id == cluster.id
+    newest = connection.scalar(sa.select(sa.func.max(_JOB.submit)).where(of_cluster))
+    submits = [] if newest is None else moments[moments <= newest].tolist()
+    lookups = [
+        rows.SELECT_JOBS.where(of_cluster, _JOB.submit.in_(submits[first : first + _LOOKUPS]))
+        for first in range(0, len(submits), _LOOKUPS)
+    ]
+    return rows.fetch(connection, lookups, cluster.name)
 
 
 def _find(connection: sa.Connection, name: str | None) -> _Cluster:

@@ -68,7 +68,7 @@ def ingest_jobs(
     if as_json:
         counts = {"rows_read": tally.rows_read, "kept": tally.kept, "steps": tally.steps}
         changes = {"set_aside": tally.set_aside, "new": added.new, "updated": added.updated}
-        typer.echo(json.dumps(counts | changes))
+        typer.echo(json.dumps(counts | changes | {"lacking": sorted(tally.lacking)}))
         return
     typer.echo(
         f"Read {tally.rows_read:,} rows: kept {tally.kept:,} jobs, folded {tally.steps:,} steps "
@@ -77,3 +77,7 @@ def ingest_jobs(
     for reason in tally.reasons():
         typer.echo(f"  {reason}")
     typer.echo(f"Stored {added.new:,} new jobs and updated {added.updated:,}.")
+    if tally.lacking:
+        typer.echo(
+            f"Forecasts would be better with the columns {', '.join(sorted(tally.lacking))}."
+        )
