@@ -23,7 +23,7 @@ class Keys(NamedTuple):
 
     columns: NDArray[np.int32]
     centre: NDArray[np.float32]
-    scale: NDArray[np.float32]
+    scale: NDArray[np.float32]  # inf makes every query 0, for a key that only rows have
     # Values further apart than this differ by 1: two labels, or a value and a missing one.
     reach: NDArray[np.float32]
 

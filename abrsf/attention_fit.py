@@ -47,10 +47,11 @@ def brier_costs(
 def fit_attention(
     forest: Forest, validation: Validation, threads: int, caution: float = 0.0
 ) -> Forest:
-    """The forest with its best sharpness. The search starts from uniform weights and descends.
+    """The forest with its best sharpness, by descent from its own; uniform if that does better.
 
     Args:
-        caution: A key's sharpness s must gain caution × s² percent of the score.
+        caution: A step of d in a key's sharpness, or in the ratio of the two temperatures, must
+            gain caution × d² percent of the score.
     """
     from scipy.optimize import minimize  # slow to import, and prediction never needs it
 
@@ -73,26 +74,25 @@ def fit_attention(
         )
 
     def objective(point: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
-        # In percent of the first score, which suits the optimiser's first step and tolerances.
-        found = score_and_slope(point)
-        first.append(found[0] or 1.0)
-        found *= 100 / first[0]
+        found, moved = score_and_slope(point) * in_percent, point - start
         by_leaf, by_tree = found[1:].reshape(2, -1)
-        weights, ratio = point[:-1], point[-1]
-        slope = np.r_[by_leaf + ratio * by_tree + 2 * caution * weights, weights @ by_tree]
-        return found[0] + caution * weights @ weights, slope
+        slope = np.r_[by_leaf + point[-1] * by_tree, point[:-1] @ by_tree]
+        return found[0] + caution * moved @ moved, slope + 2 * caution * moved
 
-    keys, first = len(forest.keys.columns), list[float]()
+    start = np.r_[forest.leaf_sharpness, 1.0]
+    uniform = np.zeros(len(start))
     with ThreadPoolExecutor(threads) as pool:
+        # Percent of the uniform score suits the optimiser's first step and tolerances.
+        in_percent = 100 / (score_and_slope(uniform)[0] or 1.0)
         best = minimize(
             objective,
-            np.r_[np.zeros(keys), 1.0],
+            start,
             jac=True,
             method="L-BFGS-B",
-            bounds=[(0, _MAX_SHARPNESS)] * keys + [(0, _MAX_TEMPERATURE_RATIO)],
+            bounds=[(0, _MAX_SHARPNESS)] * (len(start) - 1) + [(0, _MAX_TEMPERATURE_RATIO)],
             options={"maxfun": _STEPS, "ftol": 1e-4},
         )
-    return sharpened(best.x)
+    return sharpened(best.x if best.fun < 100 else uniform)
 
 
 @njit(cache=True, nogil=True)

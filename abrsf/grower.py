@@ -68,11 +68,12 @@ def grow_tree(
     while pending:
         index, start, stop = pending.pop()
         node, size = nodes[index], stop - start
+        own_rows, own_cells = rows[start:stop], cells[start:stop]
         feature, last_left = LEAF, 0
-        if size >= 2 * shape.min_leaf_rows and _centre(cells[start:stop]):
+        if size >= 2 * shape.min_leaf_rows and _centre(own_cells):
             feature, last_left = _best_split(
-                binned.bins, rows[start:stop], cells[start:stop], shape, candidates, histogram, random
-            )  # fmt: skip
+                binned.bins, own_rows, own_cells, shape, candidates, histogram, random
+            )
         node["feature"] = feature
         if feature == LEAF:
             node["first"], node["size"] = kept, min(size, shape.max_leaf_rows)
@@ -81,8 +82,8 @@ def grow_tree(
                 kept += 1
             continue
         left, any_missing = _partition(
-            binned.bins[feature], last_left, rows[start:stop], cells[start:stop], spare_rows, spare_cells
-        )  # fmt: skip
+            binned.bins[feature], last_left, own_rows, own_cells, spare_rows, spare_cells
+        )
         node["threshold"], node["first"] = binned.edges[feature, last_left], node_count
         if not any_missing and 2 * left < size:  # a value never seen missing joins the majority
             node["size"] = MISSING_GOES_RIGHT
@@ -158,7 +159,7 @@ def _partition(
     spare_rows: NDArray[np.uint32],
     spare_cells: NDArray[np.float32],
 ) -> tuple[int, bool]:
-    """Stable, so leaves stay in time order. Each row is written to both sides, to avoid a branch."""
+    """Stable, so leaves stay in time order. Each row goes to both sides, to avoid a branch."""
     left = right = np.uint64(0)
     any_missing = False
     for place in range(len(rows)):

@@ -14,9 +14,10 @@ from ingest.history.arrays import TIMED_OUT
 from ingest.history.features import column
 
 # Each rung reads the needed curve at one risk, and adds a margin.
-RUNG_RISKS = np.array([0.3, 0.2, 0.13, 0.09, 0.06, 0.045, 0.033, 0.024, 0.017, 0.011, 0.006, 0.003])
-_MARGINS = np.array([1.02, 1.02, 1.02, 1.03, 1.04, 1.05, 1.07, 1.1, 1.15, 1.25, 1.5, 2])
-RUNGS = len(RUNG_RISKS)
+RUNGS, RUNG_STEP = 26, 1.2
+RUNG_RISKS = 0.32 / RUNG_STEP ** np.arange(RUNGS)
+_MARGINS = 1.03 + 0.003 / RUNG_RISKS
+_SLACK_S = 300  # a slow start costs a short job minutes, which the scheduler does not miss
 NO_RUNG = -1
 WORTH_SHORTENING = 0.9  # of the request
 GROWTH = 1.5  # of the time or memory that a job was killed at
@@ -69,7 +70,8 @@ def write_offers(
         out["obstacle"] = THIN_HISTORY
     read_needed(work, RUNG_RISKS, needed_s)
     for rung in range(RUNGS):
-        needed_s[rung] = np.ceil(max(needed_s[rung] * _MARGINS[rung], out["least_s"]) / 60) * 60
+        with_margin_s = needed_s[rung] * _MARGINS[rung] + _SLACK_S
+        needed_s[rung] = np.ceil(max(with_margin_s, out["least_s"]) / 60) * 60
         worth_it = out["obstacle"] == _NONE and not needed_s[rung] > WORTH_SHORTENING * limit_s
         offers_s[rung] = needed_s[rung] if worth_it else np.inf
 
@@ -84,7 +86,7 @@ def decide_limit(advice: np.void, rung: int, limit_s: float, longest_s: float) -
     doomed = advice["least_s"] > 0.95 * GROWTH * limit_s  # no more time than was just too little
     if doomed or advice["timeout_risk"] >= _PROBABLY:
         longer_s = max(advice["least_s"], GROWTH * limit_s)
-        if np.isfinite(advice["needed_s"][rung]):
+        if rung != NO_RUNG and np.isfinite(advice["needed_s"][rung]):
             longer_s = max(longer_s, advice["needed_s"][rung])
         longer_s = min(np.ceil(longer_s / 60) * 60, longest_s)
         return (EXTEND, longer_s) if longer_s > limit_s else (UNSUPPORTED, limit_s)

@@ -57,14 +57,14 @@ def forecast_rows(
 @njit(cache=True, nogil=True)
 def decide_limits(
     advice: NDArray[np.void],
-    rung: int,
+    rungs: NDArray[np.int64],
     limits_s: NDArray[np.float64],
     longest_s: NDArray[np.float64],
 ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
     verdicts, suggested_s = np.empty(len(advice), np.int64), np.empty(len(advice))
     for job in range(len(advice)):
         verdicts[job], suggested_s[job] = decide_limit(
-            advice[job], rung, limits_s[job], longest_s[job]
+            advice[job], rungs[job], limits_s[job], longest_s[job]
         )
     return verdicts, suggested_s
 

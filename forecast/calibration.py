@@ -7,16 +7,18 @@ import pandas as pd
 from numba import njit
 from numpy.typing import NDArray
 
-from forecast.advice import NO_RUNG, RUNG_RISKS, RUNGS
-from ingest.history.arrays import COMPLETED
+from forecast.advice import NO_RUNG, RUNG_RISKS, RUNG_STEP, RUNGS
+from ingest.history.arrays import COMPLETED, HistoryArrays
+from ingest.history.keys import ARRAY_SIZE
 
 GIVEN = RUNGS  # after a job's offers comes the one that it was given; inf: none. NaN: not tried.
 TRIAL_WIDTH = RUNGS + 1
 
 MEMORY_JOBS = 30_000
-_HALF_LIFE_S = 21 * 86_400.0
-_PRIOR_JOBS, _PRIOR_DOUBT = 20.0, 2.0  # until shown otherwise, a rung misses twice what it claims
-_STANDARD_ERRORS = 0.5
+_HALF_LIFE_S = 30 * 86_400.0
+_PRIOR_JOBS = 40.0  # until shown otherwise, a rung misses what its curve says
+_BOLDEST = 3.2  # times the promised risk: many easy jobs must not pay for reckless advice to a few
+_FEW_JOBS, _FEW_OF_TESTED = 50, 0.02
 
 
 class Calibration(NamedTuple):
@@ -26,26 +28,47 @@ class Calibration(NamedTuple):
     tested: NDArray[np.float64]
     scatter: NDArray[np.float64]  # the standard error of `missed`
 
-    def rung_for(self, risk: float) -> int:
-        """The boldest rung that, like the next one, keeps the risk with something to spare."""
-        missed, tested, scatter = (values[:RUNGS] for values in self)
-        doubted = _PRIOR_JOBS * _PRIOR_DOUBT * RUNG_RISKS
-        keeps = missed + doubted + _STANDARD_ERRORS * scatter <= risk * (tested + _PRIOR_JOBS)
-        keeps[:-1] &= keeps[1:]
-        return int(keeps.argmax()) if keeps.any() else NO_RUNG
+    def rungs_for(self, risk: float, at_stake: NDArray[np.floating]) -> NDArray[np.int64]:
+        """The boldest rung that has kept the risk, for each job.
+
+        Args:
+            at_stake: The size of its array, or the number of its user's open jobs. These miss
+                together, before any can be learnt from, so past a few the risk falls in proportion.
+        """
+        missed, tested = self.missed[:RUNGS], self.tested[:RUNGS]
+        keeps = missed + _PRIOR_JOBS * RUNG_RISKS <= risk * (tested + _PRIOR_JOBS)
+        keeps &= _BOLDEST * risk >= RUNG_RISKS
+        if not keeps.any():
+            return np.full(len(at_stake), NO_RUNG)
+        boldest = keeps.argmax()
+        excess = np.fmax(at_stake / (_FEW_JOBS + _FEW_OF_TESTED * tested[boldest]), 1)
+        steps = np.ceil(np.log(excess) / np.log(RUNG_STEP))
+        return np.minimum(boldest + steps, RUNGS - 1).astype(np.int64)
 
     def measured_risk(self) -> tuple[float | None, int]:
         """Of the advice that was given, and how many jobs have put it to the test."""
         tested = self.tested[GIVEN]
         return (float(self.missed[GIVEN] / tested) if tested else None), round(tested)
 
+    def risk_error(self) -> float:
+        """The measured risk's standard error."""
+        return float(self.scatter[GIVEN] / self.tested[GIVEN]) if self.tested[GIVEN] else 0.0
+
+
+def no_record() -> Calibration:
+    return Calibration(*np.zeros((3, TRIAL_WIDTH)))
+
 
 def no_trials(jobs: int) -> NDArray[np.float32]:
     return np.full((jobs, TRIAL_WIDTH), np.nan, np.float32)
 
 
-def as_trials(offers_s: NDArray[np.float32], rung: int) -> NDArray[np.float32]:
-    given_s = np.full(len(offers_s), np.inf, np.float32) if rung == NO_RUNG else offers_s[:, rung]
+def jobs_at_stake(history: HistoryArrays, jobs: slice | NDArray[np.integer]) -> NDArray[np.float64]:
+    return np.maximum(history.runs["open_at_submit"][jobs], history.requests[jobs, ARRAY_SIZE])
+
+
+def as_trials(offers_s: NDArray[np.float32], rungs: NDArray[np.int64]) -> NDArray[np.float32]:
+    given_s = np.where(rungs == NO_RUNG, np.inf, offers_s[np.arange(len(rungs)), rungs])
     return np.column_stack([offers_s, given_s])
 
 

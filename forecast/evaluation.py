@@ -149,7 +149,10 @@ def _spread_by_past_errors(
 
 
 def _score(
-    name: str, jobs: pd.DataFrame, estimate_s: NDArray[np.floating], quantiles_s: NDArray[np.floating]
+    name: str,
+    jobs: pd.DataFrame,
+    estimate_s: NDArray[np.floating],
+    quantiles_s: NDArray[np.floating],
 ) -> MethodScores:
     held_s, quantiles_s = held_seconds(jobs), within_limits(jobs, quantiles_s)
     estimate_s = within_limits(jobs, estimate_s[:, None])[:, 0]
@@ -170,7 +173,7 @@ def _score(
 def _survival_scores(
     held_s: NDArray[np.float64], estimate_s: NDArray[np.float64], quantiles_s: NDArray[np.float64]
 ) -> tuple[float, float]:
-    """Concordance, and the Brier score integrated over log time between the 5th and 95th centile."""
+    """Concordance, and the Brier score integrated over the middle 90% of log times."""
     log_times, ended = np.log(np.maximum(held_s, 1)) + 1, np.ones(len(held_s), bool)
     first, last = np.quantile(log_times, [0.05, 0.95])
     if not first < last:

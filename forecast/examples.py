@@ -16,15 +16,19 @@ _LATER_LOOK = 0.5  # the weight of a job as seen at its start, beside 1 at submi
 
 
 class Examples(NamedTuple):
-    """In order of time held, ended before running at a tie. A job may stand twice."""
+    """In order of time held, ended before running at a tie. A job may stand twice: as it
+    was seen at submit, and at its start.
+    """
 
     features: NDArray[np.float32]
     jobs: NDArray[np.int64]  # numbers in the history
-    at_submit: NDArray[np.bool_]  # else as seen at its start
     log_times: NDArray[np.float32]
     ended: NDArray[np.bool_]
     outcomes: NDArray[np.int8]  # INTERRUPTED while running
     weights: NDArray[np.float64]
+    submits: NDArray[np.float64]
+    together: NDArray[np.int64]  # how many jobs its user submitted that day
+    days: NDArray[np.int32]  # names that user and day
 
 
 def started_jobs(history: History, settings: Settings, now: float) -> NDArray[np.int64]:
@@ -60,11 +64,19 @@ def draw_examples(
     so_far = np.log(np.maximum(now - runs["start"], 1))
     log_times = np.where(ended, runs["log_elapsed"], so_far).astype(np.float32)
     order = np.lexsort((~ended, log_times))
-    drawn, ended = drawn[order], ended[order]
+    drawn, ended, runs = drawn[order], ended[order], runs[order]
 
     numbers, at_submit = jobs[looks[drawn]], drawn < len(jobs)
     features = arrays.at_submit[numbers]
     features[~at_submit] = arrays.at_start[numbers[~at_submit]]
-    outcomes = np.where(ended, runs["outcome"][order], np.int8(INTERRUPTED))
-    weights = weights[drawn] / in_pool[drawn]
-    return Examples(features, numbers, at_submit, log_times[order], ended, outcomes, weights)
+    return Examples(
+        features,
+        numbers,
+        log_times[order],
+        ended,
+        outcomes=np.where(ended, runs["outcome"], np.int8(INTERRUPTED)),
+        weights=weights[drawn] / in_pool[drawn],
+        submits=runs["submit"],
+        together=together[looks[drawn]],
+        days=runs["first_of_day"],
+    )

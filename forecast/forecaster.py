@@ -17,7 +17,7 @@ from forecast.model import Model
 from forecast.outlook import OUTLOOK_WIDTH
 from forecast.settings import Settings
 from forecast.usage import blank_usage, forecast_usage
-from forecast.window import last_moment
+from forecast.window import last_moment, without_future
 from ingest import History, Request
 from ingest.history import events, keys
 from ingest.history.arrays import HistoryArrays
@@ -51,7 +51,7 @@ class Forecaster:
         return self
 
     def observe(self, jobs: pd.DataFrame) -> None:
-        """Take in new or changed rows of the job table. A row that says nothing new does nothing."""
+        """Take in new or changed rows of the job table. Repeating a row does nothing."""
         if not len(jobs):
             return
         history = self._history
@@ -68,7 +68,7 @@ class Forecaster:
         shown = jobs.loc[changing, _SHOWN].astype({"name": "category", "state": "category"})
         self._shown[numbers[changing]] = shown.to_numpy(object)
         self._record(history.unrecorded_events(jobs, numbers))
-        self._now = max(self._now, last_moment(jobs))
+        self._now = max(self._now, last_moment(without_future(jobs)))
         self._recalibrate()
 
     def forecast(self, request: Request, now: float, longest_s: float | None = None) -> Forecast:
@@ -87,7 +87,9 @@ class Forecaster:
 
         if longest_s is None:
             longest_s = float(self.model.ceilings.longest_s(job.request[[keys.PARTITION]])[0])
-        found, rung = offers[0], self._rung
+        user = self._history.arrays.groups[job.groups[keys.BY_USER]]
+        at_stake = np.maximum(job.request[[keys.ARRAY_SIZE]], user["waiting"] + user["running"])
+        found, rung = offers[0], self._calibration.rungs_for(self._settings.risk, at_stake)[0]
         code, suggested_s = advice.decide_limit(found, rung, limit_s, float(longest_s))
         verdict, thin = advice.VERDICTS[code], code == advice.THIN_HISTORY
         needed_s = float(found["needed_s"][rung]) if rung != advice.NO_RUNG else math.inf
@@ -130,17 +132,17 @@ class Forecaster:
         """The share of recent advice that was too short, and of how many jobs."""
         return self._calibration.measured_risk()
 
+    def risk_error(self) -> float:
+        """The standard error of that share, given that a user's jobs of one day miss together."""
+        return self._calibration.risk_error()
+
     def _use(self, model: Model | None) -> None:
         self.model = model
         self._arrays = model.arrays if model else blank_model_arrays()
         self._usage = model.usage if model else blank_usage()
         self._work, self._attended = new_workspace(self._arrays), new_attended(self._usage.forest)
         self._adopted = False
-        runs = self._history.arrays.runs[:0]
-        self._follow(model.calibration if model else calibration.calibrate(runs, self._trials, 0))
-
-    def _follow(self, known: calibration.Calibration) -> None:
-        self._calibration, self._rung = known, known.rung_for(self._settings.risk)
+        self._calibration = model.calibration if model else calibration.no_record()
 
     def _recalibrate(self) -> None:
         runs = self._history.arrays.runs[: self._history.size]
@@ -148,7 +150,7 @@ class Forecaster:
             if not self._adopted:
                 calibration.adopt(self._trials, runs, *self.model.trials)
                 self._adopted = True
-            self._follow(calibration.calibrate(runs, self._trials, self._now))
+            self._calibration = calibration.calibrate(runs, self._trials, self._now)
 
     def _record(self, happened: NDArray[np.void]) -> None:
         """Jobs that the model has not seen are forecast as they were submitted, to calibrate by."""
@@ -160,7 +162,9 @@ class Forecaster:
             jobs = happened["job"][watched]
             limits_s = self._history.arrays.requests[jobs, keys.LIMIT]
             offers = forecast_jobs(self._arrays, features, limits_s, self._settings.workers)[1]
-            self._trials[jobs] = calibration.as_trials(offers["offers_s"], self._rung)
+            at_stake = calibration.jobs_at_stake(self._history.arrays, jobs)
+            rungs = self._calibration.rungs_for(self._settings.risk, at_stake)
+            self._trials[jobs] = calibration.as_trials(offers["offers_s"], rungs)
 
     def _numbers_of(self, ids: NDArray[np.uint64]) -> NDArray[np.int64]:
         return np.array([self._numbers.get(one, -1) for one in ids.tolist()], np.int64)
@@ -181,6 +185,7 @@ def local_forecast(store: "Store", model: Model, request: Request, settings: Set
     jobs = store.jobs(user=request.user, newest=_LOCAL_JOBS)
     if not len(jobs):  # some exports name no users, only accounts
         jobs = store.jobs(account=request.user, newest=_LOCAL_JOBS)
+    jobs = without_future(jobs)
     forecaster = Forecaster(None, jobs, settings)
     forecaster._use(model)  # with the whole site's calibration, not one user's share of it
     return forecaster.forecast(request, max(model.through, last_moment(jobs)) + 1)

@@ -4,30 +4,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from abrsf.asymmetric import METHODS, best_weight
-from abrsf.attention import Forest, Keys, choose_keys, keys_of_rows
+from abrsf.attention import Forest, Keys
 from abrsf.attention_fit import Validation, brier_costs, fit_attention
 from abrsf.binning import bin_features
 from abrsf.grower import Shape, grow_forest
 from abrsf.logrank import logrank_scores
 from abrsf.trees import Trees
 from forecast import anchors
+from forecast.attention_keys import FIRST_SHARPNESS, example_keys, job_keys
 from forecast.bulk import held_means
 from forecast.examples import Examples, chances
 from forecast.kernel import ModelArrays
 from ingest.history.features import FIRST_USAGE, column
 
-_KEYS = (
-    "user_label", "kind_label", "exact_label", "limit", "cpus", "waited", "like_last",
-    "like_median", "like_previous", "like_last_limit_gap", "like_spread", "like_since_end",
-    "exact_running_for", "user_last", "user_since_submit", "user_since_end",
-)  # fmt: skip
 _ROWS_A_TREE = 20_000
 _MOST_OF_ROWS = 0.6
 _LEAF_ROWS = 14
 _FEATURES_TRIED = 24
 _VALIDATION_ROWS = 2500
 _POINTS_A_LOG, _POINTS = 4, 64
-_CAUTION = 0.1
+# A user's jobs of one day go one way together, so it takes many such days to outweigh the default.
+_CAUTION_DAYS = 2000
 
 
 class Grower:
@@ -42,16 +39,15 @@ class Grower:
         self._rows = anchors.anchor_rows(
             self._anchors, examples.log_times, examples.outcomes, examples.ended
         )
-        labels = np.array([name.endswith("_label") for name in _KEYS])
-        keys = keys or choose_keys(examples.features, np.array([*map(column, _KEYS)]), labels)
-        self._keys, self._row_keys = keys, keys_of_rows(keys, examples.features)
+        self._keys = keys or job_keys(examples)
         self._scores = self._time_scores()
 
     def grow_times(self, trees: int, among: NDArray[np.bool_] | bool = True) -> ModelArrays:
-        """With uniform attention and W = 1."""
-        grown = self.grow(self._scores, trees, among, FIRST_USAGE)
-        uniform = np.zeros(len(_KEYS), np.float32)
-        forest = Forest(grown, self._keys, self._row_keys, self.examples.ended, uniform, uniform)
+        """With the attention that fitting starts from, and W = 1."""
+        examples, grown = self.examples, self.grow(self._scores, trees, among, FIRST_USAGE)
+        row_keys = example_keys(self._keys, examples, examples.submits.max(where=among, initial=0))
+        sharpness = FIRST_SHARPNESS
+        forest = Forest(grown, self._keys, row_keys, examples.ended, sharpness, sharpness)
         return ModelArrays(forest, self._rows, np.ones(2))
 
     def grow(
@@ -90,7 +86,8 @@ class Grower:
             row_anchors=self._rows["anchor"].copy(),
             shifts=self._anchors[rows] * _POINTS_A_LOG,
         )
-        forest = fit_attention(pilot.forest, validation, self._threads, _CAUTION)
+        caution = _CAUTION_DAYS / len(np.unique(examples.days[rows]))
+        forest = fit_attention(pilot.forest, validation, self._threads, caution)
         pilot = pilot._replace(forest=forest)
 
         limits_s = np.exp(np.nan_to_num(log_limits, nan=np.inf, posinf=np.inf), dtype=np.float64)

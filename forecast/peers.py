@@ -55,7 +55,9 @@ def regressions(
         durations = [name.endswith(_DURATIONS) for name in names]
         features[:, durations] = np.exp(features[:, durations])  # a linear model needs seconds
         for rows, known in _training_sets(periods, held_s):
-            ridge = make_pipeline(SimpleImputer(keep_empty_features=True), StandardScaler(), Ridge())
+            ridge = make_pipeline(
+                SimpleImputer(keep_empty_features=True), StandardScaler(), Ridge()
+            )
             ridge.fit(features[known].astype(np.float64), held_s[known])
             forest = _plain_forest(features[known], held_s[known], settings)
             asked = features[rows]

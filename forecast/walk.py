@@ -63,9 +63,9 @@ class _Walk:
             runs = self.history.arrays.runs[:first]
             known = calibration.calibrate(runs, self._trials, self.submits[first])
             self.advance(np.nextafter(self.submits[last - 1], np.inf))
-            self._forecast(model, slice(first, last), known.rung_for(self._settings.risk))
+            self._forecast(model, slice(first, last), known)
 
-    def _forecast(self, model: Model | None, rows: slice, rung: int) -> None:
+    def _forecast(self, model: Model | None, rows: slice, known: calibration.Calibration) -> None:
         features, limits_s = self.history.arrays.at_submit[rows], self._limits_s[rows]
         arrays = model.arrays if model else blank_model_arrays()
         workers = self._settings.workers
@@ -75,10 +75,12 @@ class _Walk:
             return
         requests = self.history.arrays.requests[rows]
         longest_s = model.ceilings.longest_s(requests[:, keys.PARTITION])
+        at_stake = calibration.jobs_at_stake(self.history.arrays, rows)
+        rungs = known.rungs_for(self._settings.risk, at_stake)
         self._verdicts[rows], self._suggested_s[rows] = decide_limits(
-            offers, rung, limits_s, longest_s
+            offers, rungs, limits_s, longest_s
         )
-        self._trials[rows] = calibration.as_trials(offers["offers_s"], rung)
+        self._trials[rows] = calibration.as_trials(offers["offers_s"], rungs)
         asked_mb = requests[:, keys.MEMORY] / np.fmax(requests[:, keys.NODES], 1)
         work = new_attended(model.usage.forest)
         self._usage[rows] = forecast_usage(

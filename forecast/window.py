@@ -1,5 +1,6 @@
 """The stretch of stored history that a model learns from."""
 
+import time
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -9,6 +10,8 @@ from forecast.settings import Settings
 if TYPE_CHECKING:
     from ingest import Store
 
+_CLOCKS_DIFFER_S = 86_400
+
 
 def last_moment(jobs: pd.DataFrame) -> float:
     """The latest that a job table knows of, its running jobs' elapsed time included."""
@@ -16,8 +19,14 @@ def last_moment(jobs: pd.DataFrame) -> float:
     return float(latest.max()) if len(jobs) else 0.0
 
 
+def without_future(jobs: pd.DataFrame) -> pd.DataFrame:
+    """One record stamped by a clock that had jumped ahead would make all others seem ancient."""
+    ahead = jobs[["submit", "start", "end"]].gt(time.time() + _CLOCKS_DIFFER_S).any(axis=1)
+    return jobs[~ahead].reset_index(drop=True) if ahead.any() else jobs
+
+
 def training_window(store: "Store", settings: Settings, now: float | None = None) -> pd.DataFrame:
     """At most `window_jobs` jobs, from the `window_days` before `now` or the newest job."""
-    jobs = store.jobs(newest=settings.window_jobs)
+    jobs = without_future(store.jobs(newest=settings.window_jobs))
     since = (jobs.submit.max() if now is None else now) - settings.window_days * 86_400
     return jobs[jobs.submit >= since].reset_index(drop=True)

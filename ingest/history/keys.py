@@ -49,7 +49,7 @@ KEYS = {
     # Without limit and memory, so that following our advice does not erase a job's history.
     "kind": (USER, STEM, CPUS, NODES, GPUS, SIZE_HINT),
     "limit": (USER, LIMIT),
-    "request": (USER, LIMIT, CPUS, NODES, GPUS, MEMORY, PARTITION),
+    "request": (USER, LIMIT, CPUS, NODES, GPUS, MEMORY, PARTITION, STEM, SIZE_HINT),
     "exact": (USER, LIMIT, CPUS, NODES, GPUS, MEMORY, PARTITION, NAME, WORK_DIR, SIZE_HINT),
     "account": (ACCOUNT,),
 }

@@ -101,6 +101,7 @@ class History:
         start = np.maximum(jobs.start.to_numpy(), submit)  # clocks disagree; causes come first
         began = np.fmax(start, submit)
         end = np.maximum(jobs.end.to_numpy(), began)
+        start[end == start] = np.nan  # as Slurm 22.05 records a job cancelled in the queue
         runs = self.arrays.runs[numbers]
         is_open = np.isnan(runs["end"])
         self._note_outcomes(jobs[is_open], numbers[is_open])
@@ -114,7 +115,7 @@ class History:
         return found[np.lexsort((found["kind"], found["moment"]))]
 
     def record(self, jobs: pd.DataFrame, until: float = np.inf) -> None:
-        """Record what happened up to a moment to `jobs`, the table that the history was made from."""
+        """Record what happened up to a moment in `jobs`, the table that made this history."""
         found = self.unrecorded_events(jobs, np.arange(len(jobs)))
         events.record_events(self.arrays, found[found["moment"] <= until])
 

@@ -74,7 +74,9 @@ def evaluate(
     check_output(forecasts, file)
     jobs = jobs_of(file, state, state.settings.window_jobs)
     with progress_bar("Walking forward") as progress:
-        found = forecast.evaluate(jobs, state.settings, 1 if nightly else refit_days, peers, progress)
+        found = forecast.evaluate(
+            jobs, state.settings, 1 if nightly else refit_days, peers, progress
+        )
     if forecasts:
         write_table(found.forecasts, forecasts)
     if as_json:
@@ -119,7 +121,10 @@ def _print_evaluation(found: forecast.Evaluation, risk: float) -> None:
     if found.efficiency:
         print_table(
             ("CPU efficiency", "Mean error", "RMSE"),
-            ((row.method, *_figures(row.mean_absolute_error, row.rmse)) for row in found.efficiency),
+            (
+                (row.method, *_figures(row.mean_absolute_error, row.rmse))
+                for row in found.efficiency
+            ),
         )
 
 
