@@ -143,6 +143,7 @@ class DecisionLog:
                         SELECT rowid FROM answers
                         WHERE user = :user AND name = :name AND +family IS NULL
                             AND at BETWEEN :submit - {SUBMIT_LAG_S} AND :submit + 1
+                            AND (outcome != '{Outcome.EXPLAINED}' OR :comment LIKE '%explain%')
                         ORDER BY coalesce(set_s, asked_s) IS :limit_s DESC, at >= :submit DESC, at
                         LIMIT 1)
                     AND NOT EXISTS (
@@ -151,7 +152,7 @@ class DecisionLog:
                 (
                     {
                         key: getattr(job, key)
-                        for key in ("family", "user", "name", "submit", "limit_s")
+                        for key in ("family", "user", "name", "comment", "submit", "limit_s")
                     }
                     for job in sorted(jobs, key=lambda job: job.family)
                 ),
@@ -161,12 +162,16 @@ class DecisionLog:
         with self._db:
             self._db.executemany("INSERT INTO queue VALUES (?, ?, ?, ?, ?, ?, ?)", decisions)
 
-    def limits_set(self, since: float) -> list[tuple[float, str, str, int | None, float, float]]:
-        """(at, user, name, family, the limit that we set, the limit asked for), oldest first."""
+    def limits_set(self, families: Iterable[float], since: float) -> list[tuple]:
+        """(at, user, name, family, the limit that we set, the limit asked for), oldest first.
+
+        For these families, and for the jobs submitted since then whose ids we do not know.
+        """
+        columns = "at, user, name, family, set_s, asked_s FROM answers WHERE set_s IS NOT NULL"
         return self._db.execute(
-            "SELECT at, user, name, family, set_s, asked_s FROM answers"
-            " WHERE set_s IS NOT NULL AND at >= ? ORDER BY at",
-            (since,),
+            f"SELECT {columns} AND family IN (SELECT value FROM json_each(?))"
+            f" UNION ALL SELECT {columns} AND +family IS NULL AND at >= ? ORDER BY at",
+            (json.dumps(list(families)), since - SUBMIT_LAG_S),
         ).fetchall()
 
     def advised_since(self, moment: float) -> list[tuple[str, str, float]]:

@@ -38,6 +38,7 @@ class ModelSnapshot:
     trained_at: float = math.nan
     risk: float | None = None  # the share of recent advice that was too short
     tested: int = 0  # the jobs behind that share
+    risk_error: float = 0  # its standard error, given that a user's jobs of one day miss together
 
     def unusable(self, now: float) -> str:
         """Why every job must be left unchanged, or ""."""
@@ -50,8 +51,8 @@ class ModelSnapshot:
     def withheld(self, now: float) -> str:
         """Why no limit may be advised, or "". The queue's order promises no risk, and goes on."""
         promised, measured = self.config.risk, self.risk or 0
-        chance = _STANDARD_ERRORS * math.sqrt(promised * (1 - promised) / max(self.tested, 1))
-        drifted = self.tested >= _FEWEST_TESTED and measured > promised + chance
+        error = max(self.risk_error, math.sqrt(promised * (1 - promised) / max(self.tested, 1)))
+        drifted = self.tested >= _FEWEST_TESTED and measured > promised + _STANDARD_ERRORS * error
         drift = f"recent advice was too short for {measured:.1%} of jobs, not {promised:.1%}"
         return self.unusable(now) or drift * drifted
 
@@ -74,7 +75,7 @@ class LiveModel:
         config = self._state.config.model
         if not (self._forecaster and self._model):
             return ModelSnapshot(config)
-        measured = self._forecaster.measured_risk()
+        measured = *self._forecaster.measured_risk(), self._forecaster.risk_error()
         return ModelSnapshot(config, self._forecaster, self._model.trained_at, *measured)
 
     def follow_promotions(self) -> None:
@@ -125,10 +126,7 @@ class LiveModel:
             if key not in known or (news and _kind(job.user, job.name) in news)
         }
         if due:
-            sizes = Counter[int]()
-            for job in jobs:
-                sizes[job.family] += job.task_count
-            table = _as_job_table(list(due.values()), sizes, site)
+            table = as_job_table(list(due.values()), jobs, site)
             fresh = self._forecaster.outlooks(as_requested(table, self._decisions), now)
             by_id = dict(zip(table["job_id"], map(np.copy, fresh), strict=True))
             known = known | {key: by_id[key[0]] for key in due}
@@ -153,9 +151,11 @@ def _first_task(job_id: str) -> str:
     return re.sub(r"\[(\d+).*", r"\1", job_id) if "[" in job_id else job_id
 
 
-def _as_job_table(jobs: Sequence[QueuedJob], sizes: Counter[int], site: Site) -> pd.DataFrame:
-    """Waiting jobs as accounting will show them."""
-    comments = site.stores_comments
+def as_job_table(jobs: Sequence[QueuedJob], queue: Sequence[QueuedJob], site: Site) -> pd.DataFrame:
+    """Waiting jobs as accounting will show them. The whole queue tells their arrays' sizes."""
+    comments, sizes = site.stores_comments, Counter[int]()
+    for job in queue:
+        sizes[job.family] += job.task_count
     rows = [
         {
             "job_id": _first_task(job.job_id),

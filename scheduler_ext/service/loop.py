@@ -5,6 +5,7 @@ import math
 import os
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import time
@@ -24,6 +25,8 @@ from scheduler_ext.service.withdrawal import only_service, withdraw
 from scheduler_ext.slurm.queue import CommandQueue
 from scheduler_ext.state import State
 
+Errors = type[Exception] | tuple[type[Exception], ...]
+_UNGUARDED_S = 900  # our values come off when the guards have not run for this long
 _log = logging.getLogger("walltime")
 
 
@@ -41,6 +44,8 @@ def serve(state: State) -> None:
                     _tell_watchdog()
                     period_s = state.config.service.poll_seconds
                     time.sleep(max(started + period_s - time.monotonic(), period_s / 10))
+        except sqlite3.Error as error:
+            raise WalltimeError(f"the decision log in {state.folder}: {error}") from None
         finally:
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
             cleared = withdraw(CommandQueue(), Marks(state.marks_file))
@@ -62,7 +67,7 @@ class Service:
         self._ingest = resources.enter_context(closing(Ingest(state)))
         self._answerers: Answerers | None = None
         self._problems: dict[str, str] = {}
-        self._pruned_at = -math.inf
+        self._pruned_at, self._guarded_at = -math.inf, time.monotonic()
 
     def poll(self) -> None:
         """A step that fails is tried again at the next poll; the others go on without it."""
@@ -77,9 +82,14 @@ class Service:
                 self._ingest.check()
         with self._step("store"):
             self._model.follow_store()
-        with self._step("queue"):
+        # A service that cannot write down what it does must stop, so OSError is not caught here.
+        with self._step("queue", WalltimeError):
             changes = self._keeper.refresh(self._policy, time.time())
             self._metrics.last_poll.set_to_current_time()
+            self._guarded_at = started
+        if started - self._guarded_at > _UNGUARDED_S:
+            with self._step("withdrawal"):
+                withdraw(CommandQueue(), self._keeper.marks)
         self._metrics.poll_seconds.set(time.monotonic() - started)
         # Before the updates, so that the answerer knows which values are ours.
         self._renew_answerer()
@@ -94,11 +104,11 @@ class Service:
             self._decisions.prune(time.time(), *days)
 
     @contextmanager
-    def _step(self, name: str) -> Iterator[None]:
+    def _step(self, name: str, survived: Errors = (WalltimeError, OSError)) -> Iterator[None]:
         """Logs a problem when it begins and when it ends, not at every poll."""
         try:
             yield
-        except (WalltimeError, OSError) as error:
+        except survived as error:
             self._metrics.failures.labels(name).inc()
             if self._problems.get(name) != str(error):
                 _log.error("%s: %s", name, error)

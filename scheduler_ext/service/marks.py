@@ -73,5 +73,7 @@ class Marks:
             file.write(json.dumps({"format": _FORMAT, "marks": rows}))
             file.flush()
             os.fsync(file.fileno())
+            if os.geteuid() == 0:  # after root's `walltime off`, the service must still read it
+                os.fchown(file.fileno(), self._path.parent.stat().st_uid, -1)
         draft.replace(self._path)
         self._saved = dict(self._marks)

@@ -9,20 +9,22 @@ from ingest import Added, Store
 from scheduler_ext.service.decisions import FILE_NAME, SUBMIT_LAG_S, DecisionLog
 from scheduler_ext.state import State
 
-_REQUEUED_WITHIN_S = 60 * 86_400  # a requeued run has a new submit time, but keeps its limit
-
 
 def as_requested(jobs: pd.DataFrame, log: DecisionLog) -> pd.DataFrame:
     """The job table with each owner's own limit wherever the one that it shows is ours."""
-    if jobs.empty or not (rows := log.limits_set(jobs["submit"].min() - _REQUEUED_WITHIN_S)):
+    if jobs.empty:
+        return jobs
+    # A requeued run has a new submit time, but keeps its id and its limit.
+    families = jobs["job_id"].str.replace(r"\D.*", "", regex=True).replace("", None).astype(float)
+    if not (rows := log.limits_set(families.dropna().unique().tolist(), jobs["submit"].min())):
         return jobs
     edits = pd.DataFrame(rows, columns=["at", "user", "name", "family", "limit_s", "asked_s"])
     edits = edits.astype({"user": "str", "name": "str", "family": float, "limit_s": float})
     edits["submit"] = edits["at"] // 1
-    ours = jobs[["job_id", "user", "name", "limit_s", "submit"]].reset_index(drop=True)
+    ours = jobs[["user", "name", "limit_s", "submit"]].assign(family=families)
+    ours = ours.reset_index(drop=True)
     ours = ours[ours["limit_s"].isin(edits["limit_s"]) & ours["user"].isin(edits["user"])]
     ours = ours.dropna(subset="submit").sort_values("submit").reset_index(names="row")
-    ours["family"] = ours["job_id"].str.extract(r"^(\d+)", expand=False).astype(float)
 
     matched = edits["family"].notna()
     by_id = pd.merge_asof(ours, edits[matched], on="submit", by=["family", "user", "limit_s"])

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from scheduler_ext.config import ServiceConfig
 from scheduler_ext.service.marks import IN_FLIGHT_S, SITE_FACTOR, TIME_MIN, Marks
@@ -15,10 +15,15 @@ class Updater:
         self._sent: dict[Change, float] = {}
 
     def choose(
-        self, wanted: Iterable[tuple[QueuedJob, Change]], config: ServiceConfig, now: float
+        self, wanted: Sequence[tuple[QueuedJob, Change]], config: ServiceConfig, now: float
     ) -> list[Change]:
         """As many as fit before the next poll, which will find the rest again."""
-        self._sent = {change: at for change, at in self._sent.items() if now - at < IN_FLIGHT_S}
+        showing = {job.job_id for job, _ in wanted if job.site_factor}
+        self._sent = {
+            change: at
+            for change, at in self._sent.items()
+            if now - at < IN_FLIGHT_S and change.job_id not in showing
+        }
         due = [pair for pair in wanted if self._is_due(*pair)]
         due.sort(key=lambda pair: self._urgency(*pair), reverse=True)
         del due[math.ceil(config.updates_per_second * config.poll_seconds) :]

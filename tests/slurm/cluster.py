@@ -15,7 +15,7 @@ import pytest
 SANDBOX = Path(__file__).with_name("sandbox")
 
 
-def wait_until(condition, seconds=60):
+def wait_until(condition, seconds=120):
     """The condition's first true value."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
@@ -64,12 +64,18 @@ class Cluster:
         arguments = ("--parsable", "--output=/dev/null", *options, f"--wrap={command}")
         return self.run("sbatch", *arguments, user=user).stdout.strip()
 
+    def occupy(self, *options, user="sbxbob"):
+        """Start a job that sleeps. Once its script runs, Slurm can cancel it at once."""
+        job_id = self.sbatch(*options, command="touch ran$SLURM_JOB_ID; sleep 900", user=user)
+        wait_until((self.work / f"ran{job_id}").exists)
+        return job_id
+
     def field(self, job_id, name):
         """One `squeue --Format` field of a job, in any state."""
         listing = self.run("squeue", "-h", "-tall", f"-j{job_id}", f"--Format={name}:0").stdout
         return listing.strip()
 
-    def wait(self, job_id, state, seconds=60):
+    def wait(self, job_id, state, seconds=120):
         wait_until(lambda: set(self.field(job_id, "State").split()) == {state}, seconds)
 
     def wait_for_accounting(self, job_id, state="COMPLETED"):

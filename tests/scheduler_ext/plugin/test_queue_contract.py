@@ -6,16 +6,18 @@ from importlib.util import find_spec
 
 import pytest
 
-from scheduler_ext.slurm.binding import PyslurmQueue
+from ingest import Sacct, Store, ingest_live
+from scheduler_ext.slurm.binding import PyslurmAccounting, PyslurmQueue
 from scheduler_ext.slurm.queue import Change, CommandQueue
 from tests.slurm.cluster import wait_until
 
 ODD = "a\"b'c|%s\n\udcff é"
+BACKENDS = 2 if find_spec("pyslurm") else 1
 
 
-@pytest.fixture(params=[CommandQueue, PyslurmQueue][: 1 + bool(find_spec("pyslurm"))])
+@pytest.fixture(params=[CommandQueue, PyslurmQueue][:BACKENDS])
 def queue(request, slurm):
-    slurm.wait(slurm.sbatch("-n32", command="sleep 600"), "RUNNING")
+    slurm.occupy("-n32")
     return request.param()
 
 
@@ -25,8 +27,9 @@ def by_id(queue):
 
 def test_a_waiting_job_is_read_whole_whatever_its_name(slurm, queue, monkeypatch):
     job_id = slurm.sbatch("-t1-2", "--time-min=7", "-N2", "--mem=1G", "-J", ODD, "--comment", ODD)
-    monkeypatch.setenv("SQUEUE_USERS", "sbxbob")
-    job = by_id(queue)[job_id]
+    with monkeypatch.context() as personal:
+        personal.setenv("SQUEUE_USERS", "sbxbob")
+        job = by_id(queue)[job_id]
     assert (job.user, job.account, job.partition, job.qos) == ("sbxalice", "lab", "main", "normal")
     assert job.name == job.comment == "a`b'c|%s\n? é"
     assert (job.waiting, job.family, job.work_dir) == (True, int(job_id), str(slurm.work))
@@ -60,3 +63,33 @@ def test_values_are_set_and_cleared_past_a_job_that_has_gone(slurm, queue):
         wait_until(lambda: all(job.site_factor is not None for job in ours()))
         assert {(job.site_factor, job.time_min) for job in ours()} == {values}
     assert len(ours()) < 100  # the arrays were not split into their tasks
+
+
+@pytest.mark.parametrize("accounting", [Sacct, PyslurmAccounting][:BACKENDS])
+def test_accounting_gives_ended_running_and_waiting_jobs(slurm, accounting, tmp_path):
+    ended = slurm.sbatch("-t5", "-n2", "--mem=300", "-J", ODD, command="sleep 2; exit 1")
+    array, unlimited = slurm.sbatch("--array=0-1"), slurm.sbatch("-popen")
+    for job_id, state in ((ended, "FAILED"), (array, "COMPLETED"), (unlimited, "COMPLETED")):
+        slurm.wait_for_accounting(job_id, state)
+    running, waiting = slurm.occupy("-n32"), slurm.sbatch("--array=3-5")
+    store = Store(f"sqlite:///{tmp_path}/jobs.sqlite")
+
+    def ingested(states):
+        ingest_live(store, accounting(), days=0.1)
+        return states.items() <= dict(store.jobs()[["job_id", "state"]].to_numpy()).items()
+
+    tasks = [f"{waiting}_{task}" for task in (3, 4, 5)]
+    wait_until(lambda: ingested({running: "RUNNING"} | dict.fromkeys(tasks, "PENDING")))
+    jobs = store.jobs().set_index("job_id")
+    job = jobs.loc[ended]
+    assert (job.user, job.account, job.partition, job.qos) == ("sbxalice", "lab", "main", "normal")
+    assert (job["name"], job.work_dir) == ("a`b'c|%s\n? é", str(slurm.work))
+    assert (job.limit_s, job.cpus, job.nodes, job.mem_mb) == (300, 2, 1, 300)
+    assert 2 <= job.elapsed_s == job.end - job.start
+    assert 0 < job.peak_mem_mb < 300
+    assert jobs.array_size[[f"{array}_0", f"{array}_1", tasks[0]]].tolist() == [2, 2, 3]
+    assert not jobs.limit_s[unlimited] < math.inf
+    assert jobs.loc[[running, *tasks], "end"].isna().all()
+    assert jobs.loc[tasks, "start"].isna().all()
+    slurm.run("scancel", waiting)
+    wait_until(lambda: ingested(dict.fromkeys(tasks, "CANCELLED")))

@@ -1,0 +1,173 @@
+"""The service's model and its answers, without Slurm."""
+
+import socket
+import time
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from ingest import Request, WalltimeError, job_table
+from scheduler_ext.config import Config
+from scheduler_ext.hook.advisor import Advisor, RecentAdvice
+from scheduler_ext.hook.protocol import MAX_QUESTION_BYTES, Action, Reply, read_question
+from scheduler_ext.service.decisions import Answer, DecisionLog, Outcome, QueueDecision, Spool
+from scheduler_ext.service.live_model import LiveModel
+from scheduler_ext.service.marks import Marks
+from scheduler_ext.slurm.limits import Limits
+from scheduler_ext.slurm.queue import QueuedJob
+from scheduler_ext.slurm.site import Partition, Site
+
+DAY_S = 86_400
+SITE = Site({}, {"main": Partition("main", is_default=True, default_mem_per_cpu=100)})
+QUESTION = {"event": "submit", "user_name": "sbxalice", "account": "lab", "name": "quick"}
+QUESTION |= {"time_limit": "120", "work_dir": "/new"}
+AUTO = QUESTION | {"comment": "walltime=auto"}
+WAITING = QueuedJob(
+    "7", 7, user="sbxalice", account="lab", partition="main", name="quick", limit_s=7200.0,
+    work_dir="/new", tres={"cpu": 1, "node": 1, "mem": 100},
+)  # fmt: skip
+
+
+@pytest.fixture
+def log(state):
+    with closing(DecisionLog(state)) as log:
+        yield log
+
+
+@pytest.fixture
+def model(state, log):
+    model = LiveModel(state, log)
+    model.follow_promotions()
+    model.follow_store()
+    return model
+
+
+def answer(state, model, question, later_s=0, site=SITE):
+    facts = site, Limits(), Marks(state.marks_file), RecentAdvice(), model.snapshot()
+    return Advisor(Config(stage="advise"), *facts).answer(question, time.time() + later_s)
+
+
+def end_quick_jobs(state, count, elapsed_s):
+    """They were all submitted, and advised, before the first one ended."""
+    now = time.time() // 1
+    jobs = state.store().jobs(user="sbxalice").query("name == 'quick'").head(count)
+    times = {"submit": now + 1, "start": now + 2, "end": now + 2 + elapsed_s}
+    state.store().add(jobs.assign(job_id="1" + jobs.job_id, elapsed_s=elapsed_s, **times))
+
+
+def test_a_model_that_is_too_old_changes_no_job(state, model):
+    assert answer(state, model, AUTO)[0].action is Action.SET_LIMIT
+    reply, logged = answer(state, model, AUTO, later_s=15 * DAY_S)
+    assert (reply, logged.outcome) == (Reply(), Outcome.WITHHELD)
+    assert "14 days old" in model.snapshot().unusable(time.time() + 15 * DAY_S)
+
+
+@pytest.mark.parametrize(("elapsed_s", "withheld"), [(20, False), (3000, True)])
+def test_advice_is_withheld_once_its_measured_risk_drifts(state, model, elapsed_s, withheld):
+    end_quick_jobs(state, 100, elapsed_s)
+    state.store().add(state.store().jobs(newest=1).assign(job_id="5", end=time.time() + 4000))
+    model.follow_store()
+    snapshot = model.snapshot()
+    assert snapshot.tested >= 90
+    assert ("too short for 100.0%" in snapshot.withheld(time.time())) == withheld
+    assert not snapshot.unusable(time.time())
+    assert (answer(state, model, AUTO)[1].outcome is Outcome.WITHHELD) == withheld
+
+
+def test_a_promotion_is_followed_and_a_damaged_one_is_not(state, model):
+    models = state.models()
+    models.promote(models.save(replace(models.load(), trained_at=5.0)))
+    model.follow_promotions()
+    assert (model.version, model.snapshot().trained_at) == (2, 5.0)
+    models.promote(1)
+    (models.folder / "000001.npz").write_bytes(b"PK")
+    with pytest.raises(WalltimeError, match="damaged"):
+        model.follow_promotions()
+    assert model.version == 2
+
+
+def test_a_waiting_job_is_forecast_again_only_when_a_like_job_has_ended(state, model):
+    now = time.time() // 1
+    queue = [
+        replace(WAITING, submit=now),
+        replace(WAITING, job_id="8_[0-4]", name="slow", submit=now),
+    ]
+    first = model.outlooks(queue, SITE, now, refresh_s=60)
+    assert first[0, 49] < 60 < 6000 < first[1, 49]
+    np.testing.assert_equal(model.outlooks(queue, SITE, now + 4000, 60), first)
+    end_quick_jobs(state, 15, 3000)
+    model.follow_store()
+    np.testing.assert_equal(model.outlooks(queue, SITE, now + 4010, 60), first)
+    again = model.outlooks(queue, SITE, now + 4060, 60)
+    assert again[0, 49] > 10 * first[0, 49]
+    np.testing.assert_equal(again[1], first[1])
+
+
+def test_auto_never_cuts_a_job_to_fit_a_partition(state, model):
+    site = Site({}, {"main": replace(SITE.partitions["main"], max_s=120)})
+    secret = AUTO | {"user_name": "sbxbob", "name": "secret"}
+    assert answer(state, model, secret)[0].minutes in range(6, 16)
+    assert answer(state, model, secret, site=site)[0] == Reply()
+
+
+def test_questions_change_no_later_answer(state, model):
+    explain = QUESTION | {"comment": "walltime=explain"}
+    assert len({answer(state, model, explain)[0] for _ in range(20)}) == 1
+
+
+@pytest.mark.parametrize(
+    "message", [b"WT1 %7d\n" % (MAX_QUESTION_BYTES + 1), b"GET / HTTP/1.1\n", b"WT1       9\na\0"]
+)
+def test_a_message_too_large_or_malformed_is_refused_without_waiting_for_more(message):
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        ours.settimeout(60)
+        theirs.sendall(message)
+        if message.endswith(b"\0"):
+            theirs.close()
+        with pytest.raises(ValueError, match="question"):
+            read_question(ours)
+
+
+def log_answers(log, *answers):
+    with Spool(log.spool_folder) as spool:
+        for one in answers:
+            spool.write(one, None, None)
+    log.take_in_spools(in_use=set())
+
+
+def test_the_store_undoes_our_limits_for_seen_unseen_and_requeued_jobs(state, log):
+    request = Request(user="cy", name="x", limit_s=7200)
+    log_answers(log, *(Answer(at, request, Outcome.LIMIT_SET, "", 60) for at in (1000.5, 2000.9)))
+    log.match([QueuedJob("1_[0-9]", 1, user="cy", name="x", submit=1000, limit_s=60)])
+    runs = [("1_3", 1000), ("1_3", 90_000), ("2", 2001), ("3", 5000)]
+    for job_id, submit in runs:
+        job = {"job_id": job_id, "submit": submit, "user": "cy", "name": "x", "limit_s": 60}
+        state.store().add(job_table(pd.DataFrame([job])))
+    assert state.store().jobs(user="cy").limit_s.tolist() == [7200, 7200, 60, 7200]
+
+
+def test_a_question_is_not_taken_for_the_job_submitted_after_it(log):
+    request = Request(user="cy", name="x", limit_s=60)
+    log_answers(
+        log, Answer(9.1, request, Outcome.EXPLAINED, ""), Answer(9.5, request, Outcome.QUIET, "")
+    )
+    log.match([QueuedJob("1", 1, user="cy", name="x", submit=9, limit_s=60)])
+    assert log.about("1")[0].outcome is Outcome.QUIET
+
+
+def test_old_decisions_are_pruned_but_not_requests_that_training_needs(log):
+    request = Request(user="cy", name="x", limit_s=60)
+    log_answers(
+        log, Answer(1, request, Outcome.LIMIT_SET, "", 60), Answer(99, request, Outcome.QUIET, "")
+    )
+    log.match(QueuedJob(str(at), at, user="cy", name="x", submit=at) for at in (1, 99))
+    now = 100 * DAY_S
+    log.add(QueueDecision(at, 5, "5", "order", 1, 0, "") for at in range(now - 30, now))
+    log.add([QueueDecision(99, 99, "99", "order", 1, 0, "")])
+    log.prune(now, keep_days=90, window_days=365)
+    assert (log.about("1")[0].set_s, log.about("99")) == (60, (None, []))
+    assert log._db.execute("SELECT count(*) FROM queue").fetchone() == (10,)

@@ -1,0 +1,199 @@
+"""What users see at submit, and what happens to their jobs, on real Slurm."""
+
+import json
+import re
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from ingest import Request
+from ingest.history.keys import encode_jobs, encode_request
+from scheduler_ext.service.live_model import as_job_table
+from scheduler_ext.slurm.queue import CommandQueue
+from scheduler_ext.slurm.site import read_site
+from scheduler_ext.state import State
+from tests.scheduler_ext.plugin.installation import UNDER_TEN_MINUTES
+from tests.slurm.cluster import wait_until
+
+QUICK = ("--hold", "-Jquick", "-t120")
+
+
+def submit(plugin, *options, user="sbxalice", **more):
+    """The job's id, and what sbatch said beside it."""
+    done = plugin.slurm.run("sbatch", "--parsable", "-o/dev/null", *options, user=user, **more)
+    return str(int(done.stdout)), done.stderr
+
+
+def test_in_shadow_a_job_is_logged_and_nothing_else(plugin):
+    plugin.configure("shadow")
+    job_id, said = submit(plugin, *QUICK, "--comment=walltime=auto", "--wrap=true")
+    plugin.settle()
+    assert (said, plugin.slurm.field(job_id, "TimeLimit")) == ("", "2:00:00")
+    assert plugin.time_min(job_id) == {0}
+    story = plugin.walltime("explain", job_id).stdout
+    assert "asked for 120 min" in story
+    assert "would have set its limit to" in story
+    assert "stage shadow: logged only" in story
+
+
+def test_advice_comes_once_a_day_and_only_to_those_who_can_use_it(plugin):
+    plugin.configure("advise", advice={"quiet_users": ["sbxbob"]})
+    for options, more in [
+        (("--hold", "-Jslow", "-t120"), {}),
+        (("--hold", "-Jsecret", "-t120"), {"user": "sbxbob"}),
+        ((*QUICK, "--comment=walltime=off"), {}),
+        (QUICK, {"env": {"WALLTIME_ADVICE": "off"}}),
+    ]:
+        assert submit(plugin, *options, "--wrap=true", **more)[1] == ""
+    assert submit(plugin, *QUICK, "--wrap=python -m snakemake")[1] == ""
+
+    job_id, said = submit(plugin, *QUICK, "--wrap=true")
+    assert f"walltime: {UNDER_TEN_MINUTES}" in said
+    assert plugin.slurm.field(job_id, "TimeLimit") == "2:00:00"
+    assert submit(plugin, *QUICK, "--wrap=true")[1] == ""
+    plugin.stop()
+    plugin.start()
+    plugin.settle()
+    assert submit(plugin, *QUICK, "--wrap=true")[1] == ""
+    assert (
+        json.loads(plugin.walltime("explain", job_id, "--json").stdout)["submit"]["outcome"]
+        == "advised"
+    )
+
+
+def test_auto_sets_a_limit_within_what_the_owner_and_slurm_allow(plugin):
+    plugin.configure("advise")
+
+    def limit(*options):
+        job_id, _ = submit(
+            plugin, "--hold", "--comment=a note walltime=auto", *options, "--wrap=true"
+        )
+        assert plugin.slurm.field(job_id, "Comment") == "a note walltime=auto"
+        return plugin.slurm.field(job_id, "TimeLimit")
+
+    assert re.fullmatch("[1-9]:00", limit("-Jquick", "-t120"))
+    assert limit("-Jquick", "-t120", "--time-min=17") == "17:00"
+    assert limit("-Jslow", "-t120") == "2:00:00"
+    assert limit("-Jslow", "-t30") == "30:00"
+    assert limit("-Jquick", "-popen") != "UNLIMITED"
+
+
+def test_the_store_keeps_the_owners_request_not_the_limit_that_we_set(plugin):
+    plugin.configure("advise")
+    job_id = plugin.slurm.sbatch("-Jquick", "-t120", "--comment=walltime=auto")
+    plugin.slurm.wait_for_accounting(job_id)
+    assert int(plugin.slurm.run("sacct", "-nXP", f"-j{job_id}", "-oTimelimitRaw").stdout) < 10
+    assert stored(plugin).set_index("job_id").limit_s[job_id] == 7200
+
+
+def stored(plugin):
+    """The sandbox's own jobs, which the service's history leaves out."""
+    plugin.configure("advise", cluster="sandbox")
+    plugin.walltime("ingest", "--recent")
+    jobs = State(plugin.state.folder).store().jobs()
+    plugin.configure("advise")
+    return jobs
+
+
+def test_the_hook_the_queue_and_accounting_give_the_same_features(plugin, monkeypatch):
+    plugin.configure("shadow")
+    slurm = plugin.slurm
+    monkeypatch.setenv("SLURM_CONF", plugin.env["SLURM_CONF"])
+    (slurm.work / "bare.sh").write_text("#!/bin/sh\n")
+    blocker = slurm.occupy("-n32")
+    batches = {
+        "bare.sh": ("bare.sh",),
+        "array": ("-Jarray", "--array=1-5:2", "bare.sh"),
+        "sized": ("-Jsized", "-t5", "-N2", "-n4", "-c2", "--mem=1G", "bare.sh"),
+        "by-cpu": ("-Jby-cpu", "-n3", "--mem-per-cpu=300", "--comment=walltime=size:42", "bare.sh"),
+        "by-node": ("-Jby-node", "-N2", "--ntasks-per-node=3", "-Alab", "-D/tmp", "bare.sh"),
+        "no-limit": ("-Jno-limit", "-popen", "bare.sh"),
+        "a`b?": ('-Ja"b\udcff', "bare.sh"),
+    }
+    ids = [submit(plugin, *options)[0] for options in batches.values()]
+    queue = [job for job in CommandQueue().jobs() if job.waiting]
+    queued = as_job_table(queue, queue, read_site())
+    slurm.run("scancel", blocker)
+    slurm.run("srun", "/bin/true", user="sbxalice")
+    slurm.run("salloc", "-n2", "/bin/echo", user="sbxalice")
+    for job_id in {
+        *ids,
+        *slurm.run("squeue", "-h", "-tall", "-ntrue,interactive", "-o%i").stdout.split(),
+    }:
+        slurm.wait_for_accounting(job_id)
+    plugin.settle()
+    accounted = stored(plugin)
+
+    with closing(sqlite3.connect(plugin.state.folder / "decisions.sqlite")) as log:
+        asked = dict(log.execute("SELECT name, request FROM answers ORDER BY at"))
+    for name in (*batches, "true", "interactive"):
+        request = Request(**json.loads(asked[name]))
+        for jobs in (accounted, queued) if name in batches else (accounted,):
+            job = jobs[jobs.name == name].tail(1)
+            np.testing.assert_equal(
+                encode_jobs(job), encode_request(request), f"{job.to_dict('records')}\n{request}"
+            )
+
+
+@pytest.mark.parametrize(
+    "text", ['it\'s "so"', "two\nlines", "%s%n%d", "\udcff\udcfe", "]]..os.exit()..[[", "é" * 500]
+)
+def test_odd_names_and_comments_pass_through(plugin, text):
+    options = "--hold", "-t120", f"--job-name={text}", "--wrap=true"
+    job_id, said = submit(plugin, *options, f"--comment={text} walltime=explain")
+    assert "walltime: #SBATCH --time=" in said
+    assert plugin.slurm.field(job_id, "Name") == text
+    assert plugin.slurm.field(job_id, "TimeLimit") == "2:00:00"
+    plugin.settle()
+    assert "at submit, explained" in plugin.walltime("explain", job_id).stdout
+
+
+def test_a_script_of_4_mb_passes_through(plugin):
+    script = "#!/bin/sh\n" + "# \udcff %s\n" * (4_190_000 // 7)
+    job_id, said = submit(plugin, *QUICK, "--comment=walltime=explain", input=script)
+    assert UNDER_TEN_MINUTES in said
+    assert plugin.slurm.run("scontrol", "write", "batch_script", job_id, "-").stdout == script
+
+
+def test_suggest_asks_through_sbatch_and_submits_nothing(plugin, tmp_path):
+    plugin.configure("shadow")
+    script = tmp_path / "job.sh"
+    script.write_text("#!/bin/sh\n#SBATCH -J quick -t 2:00:00 --comment=mine\n")
+    login_node = "suggest", "--state", tmp_path / "none", "--user", "sbxalice"
+    lines = plugin.walltime(*login_node, script).stdout.splitlines()
+    assert lines[0].startswith(UNDER_TEN_MINUTES)
+    piped = plugin.walltime(*login_node, "--json", "-Q", "-", input=script.read_text()).stdout
+    assert json.loads(piped)["suggested_s"] < 600
+    assert "should not need" not in plugin.walltime(*login_node, "-Jslow", "-t120").stdout
+    refused = plugin.walltime(*login_node, "-pnone", script, check=False)
+    assert (refused.returncode, "invalid partition" in refused.stderr) == (1, True)
+    assert plugin.slurm.run("squeue", "-h").stdout == ""
+    assert not (tmp_path / "none").exists()
+
+
+def test_no_user_is_shown_anothers_jobs(plugin):
+    def explained(user, *options):
+        question = "--test-only", "--comment=walltime=explain", "-Jsecret", "--wrap=true"
+        return plugin.slurm.run("sbatch", *question, *options, user=user, check=False).stderr
+
+    assert "secret" in explained("sbxbob")
+    assert "similar jobs" in explained("sbxalice")
+    assert "secret" not in explained("sbxalice")
+    assert "secret" not in explained("sbxalice", "--uid=sbxbob")
+    for path in (plugin.state.folder, *plugin.state.folder.rglob("*")):
+        assert not path.exists() or not path.stat().st_mode & 0o077, path
+
+
+def test_the_hook_is_counted_in_the_metrics(plugin):
+    names = 'decisions_total{kind="explained"}', "hook_latency_seconds_count"
+    for _ in range(2):
+        plugin.settle()
+    before = [plugin.metric(name) for name in names]
+    for _ in range(3):
+        submit(plugin, *QUICK, "--comment=walltime=explain", "--wrap=true")
+    wait_until(lambda: plugin.metric(names[0]) == before[0] + 3)
+    assert plugin.metric(names[1]) >= before[1] + 2
+    assert 0 < plugin.metric("model_age_seconds") < 86_400
+    assert plugin.metric("promised_risk") == 0.05
