@@ -76,7 +76,7 @@ def _started(
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Waits for the command at the end of the block, or stops it if the block fails."""
     with subprocess.Popen(
-        [sys.executable, "-m", "scheduler_ext", *arguments],
+        [sys.executable, "-P", "-m", "scheduler_ext", *arguments],
         cwd=folder,
         env=os.environ | {"WALLTIME_STATE": str(folder.absolute())},
         stdout=output,

@@ -1,0 +1,97 @@
+"""A small synthetic site, whose last day has not been ingested yet."""
+
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+import pytest
+
+import ingest
+from scheduler_ext.cli import main
+from scheduler_ext.nightly.night import run_night
+from scheduler_ext.state import State
+
+
+class Exports(NamedTuple):
+    jobs: pd.DataFrame
+    earlier: Path
+    last_day: Path
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@dataclass
+class Site:
+    folder: Path
+    exports: Exports
+
+    @property
+    def state(self):
+        return State(self.folder)
+
+    @property
+    def serving(self):
+        """The current model's number, if all of it loads."""
+        models = self.state.models()
+        return models.load() and models.current_version()
+
+    def configure(self, *model_lines):
+        self.state.config_file.write_text("\n".join(("[model]", "trees = 8", *model_lines, "")))
+
+    def night(self, with_report=False):
+        return run_night(self.state, [self.exports.last_day], with_report, print, print)
+
+    def copy(self, folder):
+        shutil.copytree(self.folder, folder, dirs_exist_ok=True)
+        return Site(folder, self.exports)
+
+
+@pytest.fixture(scope="session")
+def exports(tmp_path_factory):
+    folder, made = tmp_path_factory.mktemp("exports"), ingest.synthetic_history(2500, 16, seed=3)
+    exports = Exports(made.jobs, folder / "earlier.sacct", folder / "last-day.sacct")
+    earlier = made.jobs.end <= made.end - 2.5 * 86_400
+    ingest.write_sacct(made.jobs[earlier], exports.earlier)
+    ingest.write_sacct(made.jobs[~earlier], exports.last_day)
+    return exports
+
+
+@pytest.fixture(scope="session")
+def yesterday(tmp_path_factory, exports):
+    """After its first night. Do not change it."""
+    site = Site(tmp_path_factory.mktemp("yesterday"), exports)
+    site.configure()
+    run_night(site.state, [exports.earlier], False, print, print)
+    return site
+
+
+@pytest.fixture
+def site(yesterday, tmp_path):
+    return yesterday.copy(tmp_path / "state")
+
+
+@pytest.fixture
+def walltime(monkeypatch, capsys, tmp_path):
+    """The command, in this process. Its state is that of `site`, if the test has one."""
+    monkeypatch.setenv("WALLTIME_STATE", str(tmp_path / "state"))
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["walltime", *map(str, arguments)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        out, err = capsys.readouterr()
+        code = stopped.value.code
+        return (
+            Outcome(1, out, f"{err}{code}\n") if isinstance(code, str) else Outcome(code, out, err)
+        )
+
+    return run
