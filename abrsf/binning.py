@@ -38,7 +38,7 @@ def _cuts(ordered: NDArray[np.float32]) -> NDArray[np.float32]:
     if len(distinct) >= FEATURE_BINS:
         quantiles = ordered[np.arange(1, FEATURE_BINS - 1) * len(ordered) // (FEATURE_BINS - 1)]
         below = np.unique(np.searchsorted(distinct, quantiles).clip(max=len(distinct) - 2))
-    return distinct[below] / 2 + distinct[below + 1] / 2
+    return np.asarray(distinct[below] / 2 + distinct[below + 1] / 2, np.float32)
 
 
 @njit(cache=True, nogil=True)

@@ -146,7 +146,7 @@ def _best_split(
                 histogram[bin_, lane] = 0
             statistic, pairs = first * first + second * second + third * third, left * (size - left)
             if (statistic > best * pairs) & (left >= least) & (size - left >= least):
-                best, best_feature, best_bin = statistic / pairs, feature, np.int64(bin_)
+                best, best_feature, best_bin = statistic / pairs, feature, int(np.int64(bin_))
     return best_feature, best_bin
 
 
@@ -175,4 +175,4 @@ def _partition(
         rows[np.int64(left) + place] = spare_rows[place]
         for lane in range(MAX_SCORES + 1):
             cells[np.int64(left) + place, lane] = spare_cells[place, lane]
-    return np.int64(left), any_missing
+    return int(np.int64(left)), any_missing

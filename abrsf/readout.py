@@ -112,6 +112,6 @@ def heaviest_rows(attended: Attended, count: int) -> tuple[NDArray[np.int32], ND
     used = slice(attended.starts[-1])
     shares = np.repeat(attended.tree_weights, np.diff(attended.starts))
     rows, which = np.unique(attended.rows[used], return_inverse=True)
-    weights = np.bincount(which, shares * attended.weights[used])
+    weights = np.bincount(which, shares * attended.weights[used]).astype(np.float64)
     best = np.argsort(-weights, kind="stable")[:count]
     return rows[best], weights[best]

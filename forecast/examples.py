@@ -40,7 +40,7 @@ def started_jobs(history: History, settings: Settings, now: float) -> NDArray[np
 def chances(weights: NDArray[np.float64], rows: float, most: float) -> NDArray[np.float64]:
     """In proportion to the weights, but at most `most`, so that about `rows` are drawn."""
     if most * np.count_nonzero(weights) <= rows:
-        return most * (weights > 0)
+        return np.where(weights > 0, most, 0.0)
     falling = np.sort(weights[weights > 0])[::-1]
     scales = (rows - most * np.arange(len(falling))) / falling[::-1].cumsum()[::-1]
     return np.minimum(weights * scales[np.argmax(scales * falling <= most)], most)

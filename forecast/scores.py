@@ -27,7 +27,7 @@ class Scores:
 
 def held_seconds(jobs: pd.DataFrame) -> NDArray[np.float64]:
     """The time that each job has held its nodes, at most its limit; NaN where that is none."""
-    held_s = np.fmin(jobs.elapsed_s, jobs.limit_s.where(jobs.limit_s > 0))
+    held_s = jobs.elapsed_s.clip(upper=jobs.limit_s.where(jobs.limit_s > 0))
     return held_s.where(jobs.elapsed_s > 0).to_numpy()
 
 

@@ -73,7 +73,8 @@ def fit_model(
         previous = None
     random = np.random.default_rng(settings.seed)
     examples = draw_examples(history, jobs, now, random)
-    grower = Grower(examples, random, settings.workers, previous and previous.arrays.forest.keys)
+    kept_keys = previous.arrays.forest.keys if previous else None
+    grower = Grower(examples, random, settings.workers, kept_keys)
     arrays = grower.grow_times(settings.trees)
     step(2, 4)
 
@@ -109,7 +110,7 @@ def fit_model(
 
 
 def _start_of_later_slice(submits: NDArray[np.float64], now: float) -> float:
-    recent = max(np.count_nonzero(submits >= now - _LATER_DAYS * 86_400), _FEWEST_LATER)
+    recent = max(int(np.sum(submits >= now - _LATER_DAYS * 86_400)), _FEWEST_LATER)
     return float(np.quantile(submits, 1 - min(_LATER_SHARE, recent / len(submits))))
 
 
@@ -129,7 +130,7 @@ def _grow_usage(grower: Grower, arrays: ModelArrays, runs: NDArray[np.void]) -> 
     log_memory = np.where(examples.ended, runs["log_memory"], np.float32(np.nan))
     deviations = memory_deviations(examples.features, log_memory)
     values = np.ma.masked_invalid([efficiencies, deviations.clip(-4, 4), deviations.clip(1, 4)])
-    known = ~np.ma.getmaskarray(values).all(axis=0)
+    known = ~(np.isnan(efficiencies) & np.isnan(deviations))
     if not known.any():
         return blank_usage()
     centred = values - values.mean(axis=1, keepdims=True)

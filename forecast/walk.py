@@ -91,7 +91,8 @@ class _Walk:
         found = pd.DataFrame(self._outlooks, columns=[*HELD_COLUMNS, "arfwt_s", "arfbe_s"])
         found.insert(0, "job_id", self._jobs.job_id.array)
         found.insert(1, "suggested_s", self._suggested_s)
-        found["verdict"] = pd.Categorical.from_codes(self._verdicts, [*map(str, advice.VERDICTS)])
+        names = pd.Index([*map(str, advice.VERDICTS)])
+        found["verdict"] = pd.Categorical.from_codes(self._verdicts, names)
         found[["cpu_efficiency", "suggested_mem_mb"]] = self._usage
         return found.set_axis(self._jobs.index).iloc[first:]
 

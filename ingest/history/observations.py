@@ -19,8 +19,8 @@ class Observations:
     characteristics: pd.DataFrame
 
     def to_frame(self) -> pd.DataFrame:
-        parts = [self.time_s, self.event.astype(np.int8), self.features, self.characteristics]
-        return pd.concat(parts, axis=1).reset_index()
+        outcomes = self.time_s.to_frame().assign(event=self.event.to_numpy(np.int8))
+        return pd.concat([outcomes, self.features, self.characteristics], axis=1).reset_index()
 
 
 def observations(jobs: pd.DataFrame) -> Observations:

@@ -44,7 +44,7 @@ def attempts(jobs: pd.DataFrame) -> NDArray[np.uint64]:
     """What tells one attempt from every other, the same in every process."""
     return pd.util.hash_pandas_object(
         jobs[["job_id", "submit"]], index=False, categorize=False
-    ).to_numpy()
+    ).to_numpy(np.uint64)
 
 
 def cpu_efficiency(jobs: pd.DataFrame) -> pd.Series:
@@ -158,8 +158,9 @@ class History:
         runs["cpu_efficiency"][numbers] = cpu_efficiency(jobs)
         # A job killed for its memory needed more than it had. One that crashed shows nothing.
         granted = (jobs.mem_mb / jobs.nodes.fillna(1)).where(outcomes == OUT_OF_MEMORY)
-        needed = np.fmax(jobs.peak_mem_mb, granted).where(outcomes != FAILED)
-        runs["log_memory"][numbers] = np.log(needed.where(needed > 0))
+        needed = np.fmax(jobs.peak_mem_mb.to_numpy(), granted.to_numpy())
+        shown = (needed > 0) & (outcomes != FAILED)
+        runs["log_memory"][numbers] = np.log(np.where(shown, needed, np.nan))
 
     def _make_room(self) -> None:
         blank_run, blank_group = np.zeros((), RUN), np.zeros((), GROUP)

@@ -43,8 +43,8 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
     if path.suffix.lower() == ".parquet":
         table.to_parquet(path, index=False)
         return
-    texts = table.select_dtypes("str").items()
-    safe = {str(name): text.str.replace(_FORMULA, r"'\1", regex=True) for name, text in texts}
+    texts = [str(name) for name, kind in table.dtypes.items() if kind == "str"]
+    safe = {name: table[name].str.replace(_FORMULA, r"'\1", regex=True) for name in texts}
     with pa.output_stream(path) as file:  # compressed if the suffix says so
         columns = pa.Table.from_pandas(table.assign(**safe), preserve_index=False)
         csv.write_csv(columns, file, csv.WriteOptions(quoting_header="none"))

@@ -1,0 +1,51 @@
+"""Synthetic job tables for the tests."""
+
+from functools import cache
+
+import numpy as np
+import pandas as pd
+
+from forecast import Settings, train
+from ingest import job_table, synthetic_history
+
+END = 1_700_006_400.0
+HOUR, DAY = 3600.0, 86_400.0
+SETTINGS = Settings(trees=24, threads=2)
+
+
+@cache
+def cluster():
+    return synthetic_history(8000, 56, seed=1, end=END)
+
+
+@cache
+def model():
+    return train(cluster().jobs, SETTINGS, END)
+
+
+def runs(elapsed_s, first=END, gap_s=HOUR, **columns):
+    """One user's jobs, each submitted and started `gap_s` after the one before has ended."""
+    elapsed_s = np.array(elapsed_s, float)
+    start = first + np.r_[0, np.cumsum(elapsed_s + gap_s)[:-1]]
+    table = {
+        "job_id": [f"{first:.0f}{place}" for place in range(len(start))],
+        "submit": start, "start": start, "end": start + elapsed_s, "elapsed_s": elapsed_s,
+        "user": "tester", "name": "solve", "state": "COMPLETED", "limit_s": 12 * HOUR,
+        "cpus": 8, "nodes": 1, "mem_mb": 16_000, "array_size": 1,
+    }  # fmt: skip
+    return job_table(pd.DataFrame(table | columns))
+
+
+def joined(*tables):
+    return job_table(pd.concat(tables))
+
+
+def as_known_at(jobs, moment):
+    """The table that accounting would have given then."""
+    jobs = jobs[jobs.submit <= moment].copy()
+    waiting, unended = ~(jobs.start <= moment), ~(jobs.end <= moment)
+    jobs.loc[waiting, "start"] = np.nan
+    jobs.loc[unended, ["end", "cpu_s", "peak_mem_mb"]] = np.nan
+    jobs.loc[unended, "elapsed_s"] = moment - jobs.start
+    jobs.loc[unended, "state"] = np.where(waiting[unended], "PENDING", "RUNNING")
+    return jobs
