@@ -9,20 +9,22 @@ from numpy.typing import NDArray
 
 from forecast import Forecast
 from ingest import Request
+from policies import kernel
 from policies.encoding import assign_rules, encode_rules
-from policies.kernel import STANDING, SUMMARY, UNGUARDED, Record, Records, decide_all, earned_boost
+from policies.kernel import STANDING, STARVING, SUMMARY, Record, Records
 from policies.policy import Policy
 
 
 @dataclass(frozen=True, slots=True)
 class QueueSummary:
-    """What the starvation guard knows of the jobs that compete for the same nodes."""
+    """What the policy knows of the jobs that compete for the same nodes, from `decide_queue`."""
 
-    starving_wait_s: int = 0  # the longest wait of a starving job; 0 when none is starving
-    starving_priority: int = UNGUARDED  # the lowest priority of one, our boost included
+    _records: Records  # one SUMMARY
 
-
-CALM_QUEUE = QueueSummary()
+    @property
+    def starving_wait_s(self) -> int:
+        """The longest wait of a starving job; 0 when none is starving."""
+        return int(self._records["starving_wait_s"][0])
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +56,7 @@ def decide(
     policy: Policy,
     *,
     waited_s: float = 0,
-    queue: QueueSummary = CALM_QUEUE,
+    queue: QueueSummary | None = None,
     qos: str = "",
     priority: int = 0,
 ) -> Decision:
@@ -87,18 +89,20 @@ def decide_queue(
     standing["since"] = -jobs["waited_s"].fillna(0).clip(lower=0)
     standing["priority"] = jobs["priority"].fillna(0)
     rules = assign_rules(policy, jobs, standing)
-    summary = _decide(standing, outlooks, rules, CALM_QUEUE)
+    summary = _decide(standing, outlooks, rules, None)
     return QueueDecisions(standing["boost"], standing["soft_s"], summary, standing, rules)
 
 
 def _decide(
-    standing: Records, outlooks: NDArray[np.float32], rules: Records, queue: QueueSummary
+    standing: Records, outlooks: NDArray[np.float32], rules: Records, queue: QueueSummary | None
 ) -> QueueSummary:
     if len(outlooks) != len(standing):
         raise ValueError(f"{len(standing)} jobs need as many outlooks, not {len(outlooks)}")
-    summaries = np.array([(queue.starving_wait_s, queue.starving_priority)], SUMMARY)
-    decide_all(standing, np.ascontiguousarray(outlooks, np.float32), rules, summaries)
-    return QueueSummary(*summaries[0].item())
+    summaries = queue._records.copy() if queue else np.empty(1, SUMMARY)
+    if not queue:
+        kernel.clear_summary(summaries[0])
+    kernel.decide_all(standing, np.ascontiguousarray(outlooks, np.float32), rules, summaries)
+    return QueueSummary(summaries)
 
 
 def _reasons(job: Record, rules: Record, queue: QueueSummary) -> tuple[str, ...]:
@@ -107,13 +111,20 @@ def _reasons(job: Record, rules: Record, queue: QueueSummary) -> tuple[str, ...]
     waited_h = -job["since"] / 3600
     starving = f"a job that has waited {queue.starving_wait_s / 3600:.1f} h"
     boost = f"boost {job['boost']} of {rules['max_boost']}"
-    if -job["since"] >= rules["starving_s"]:
+    own_age = kernel.own_age(job, 0, rules)
+    age = kernel.counted_age(job, 0, rules, queue._records[0])
+    if own_age == STARVING:
         boost += f": it has waited {waited_h:.1f} h, which counts as starving"
-    elif job["boost"] < earned_boost(job, 0, rules):
+    elif age == STARVING:
+        boost += ": this keeps its place ahead of a starving job that Slurm ranks lower"
+    elif job["boost"] < kernel.earned_boost(job, age, rules):
         boost += f": more would take it past {starving}"
     else:
         boost += f": {job['merit']:.0%} for its expected run time and size"
-        boost += f", the rest for {waited_h:.1f} h of waiting" if waited_h >= 0.5 else ""
+        if age > own_age:
+            boost += ", the rest to keep its place ahead of an older job that Slurm ranks lower"
+        elif age:
+            boost += f", the rest for {waited_h:.1f} h of waiting"
 
     if job["soft_s"]:
         soft = f"soft limit {job['soft_s'] // 60} min: planned with, never enforced"

@@ -20,6 +20,7 @@ def encode_rules(*all_rules: Rules) -> Records:
             rules.soft_margin,
             rules.ageing_h * 3600,
             rules.starving_h * 3600,
+            rules.keep_site_order,
         )
         for rules in all_rules
     ]

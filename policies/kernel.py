@@ -21,7 +21,8 @@ SHORTEST_S = 10.0  # as in bounded slowdown, shorter jobs are no more urgent tha
 LONGEST_S = 7 * 86_400.0  # with WIDEST, the job that earns no boost until it has waited
 WIDEST = 100_000.0
 YEAR_S = 365 * 86_400  # what Slurm plans with for a job without a limit
-AGE_STEP_S = 1800  # boosts grow in steps, since each change is an update sent to slurmctld
+AGE_STEPS = 200  # boosts grow in steps, since each change is an update sent to slurmctld
+STARVING = AGE_STEPS + 1
 UNGUARDED = 1 << 40  # above every priority
 
 RULES = np.dtype(
@@ -33,6 +34,7 @@ RULES = np.dtype(
         ("soft_margin", "f8"),
         ("ageing_s", "f8"),
         ("starving_s", "f8"),
+        ("keep_site_order", "i8"),
     ]
 )
 STANDING_FIELDS = [
@@ -48,7 +50,15 @@ STANDING_FIELDS = [
     ("excluded", "?"),
 ]
 STANDING = np.dtype(STANDING_FIELDS, align=True)
-SUMMARY = np.dtype([("starving_wait_s", "i8"), ("starving_priority", "i8")])
+SUMMARY = np.dtype(
+    [
+        ("starving_wait_s", "i8"),  # the longest wait of a starving job; 0 when none is starving
+        ("ceiling", "i8"),  # the lowest priority of a starving job, our boost included
+        ("first_starving", "i8"),  # the highest priority of one, without our boost
+        # By age step: the lowest priority, without our boost, among jobs at least that old.
+        ("last_of_age", "i8", (STARVING + 1,)),
+    ]
+)
 
 
 @njit(cache=True, nogil=True)
@@ -81,40 +91,70 @@ def rate(job: Record, outlook: NDArray[np.float32], rules: Record) -> None:
 
 @njit(cache=True, nogil=True)
 def clear_summary(summary: Record) -> None:
-    summary.starving_wait_s = 0
-    summary.starving_priority = UNGUARDED
+    summary.starving_wait_s, summary.ceiling, summary.first_starving = 0, UNGUARDED, -UNGUARDED
+    last_of_age = summary.last_of_age
+    for age in range(STARVING + 1):
+        last_of_age[age] = UNGUARDED
+
+
+@njit(cache=True, nogil=True)
+def own_age(job: Record, now: int, rules: Record) -> int:
+    """Its wait in steps, of which AGE_STEPS are worth the whole boost; or STARVING."""
+    if now - job.since >= rules.starving_s:
+        return STARVING
+    return int(min((now - job.since) / rules.ageing_s, 1.0) * AGE_STEPS)
 
 
 @njit(cache=True, nogil=True)
 def note_waiting(job: Record, now: int, rules: Record, summary: Record) -> None:
     """Add a job to its queue's summary. Excluded jobs get no boost, but are protected too."""
-    if now - job.since >= rules.starving_s:
-        priority = job.priority + (0 if job.excluded else rules.max_boost)
+    age, last_of_age = own_age(job, now, rules), summary.last_of_age
+    largest = 0 if job.excluded else rules.max_boost
+    if age == STARVING:
         summary.starving_wait_s = max(summary.starving_wait_s, now - job.since)
-        summary.starving_priority = min(summary.starving_priority, priority)
+        summary.ceiling = min(summary.ceiling, job.priority + largest)
+        summary.first_starving = max(summary.first_starving, job.priority)
+    while largest and age >= 0 and last_of_age[age] > job.priority:
+        last_of_age[age] = job.priority
+        age -= 1
 
 
 @njit(cache=True, nogil=True)
-def earned_boost(job: Record, now: int, rules: Record) -> int:
+def counted_age(job: Record, now: int, rules: Record, summary: Record) -> int:
+    """To keep the site's order, a job counts as old as any that Slurm itself puts behind it.
+
+    Else ageing would undo fair share: a heavy user's backlog would pass everyone in turn.
+    """
+    age, above, last_of_age = own_age(job, now, rules), STARVING + 1, summary.last_of_age
+    middle = age + 1  # mostly there is no such job, which this first look shows
+    while rules.keep_site_order and above - age > 1:
+        age, above = (middle, above) if last_of_age[middle] < job.priority else (age, middle)
+        middle = (age + above) // 2
+    return age
+
+
+@njit(cache=True, nogil=True)
+def earned_boost(job: Record, age: int, rules: Record) -> int:
     """The boost before the starvation guard. Only the guard gives the very largest."""
-    aged = (now - job.since) // AGE_STEP_S * AGE_STEP_S / rules.ageing_s
-    return int(min(job.merit + aged, 1.0) * max(rules.max_boost - 1, 0))
+    return int(min(job.merit + age / AGE_STEPS, 1.0) * max(rules.max_boost - 1, 0))
 
 
 @njit(cache=True, nogil=True)
 def settle(job: Record, now: int, rules: Record, summary: Record) -> None:
     """Set the job's boost and soft limit."""
-    waited_s = now - job.since
     if job.excluded:
         job.boost = job.soft_s = 0
         return
-    if waited_s >= rules.starving_s:
+    age = counted_age(job, now, rules, summary)
+    if age == STARVING:
         job.boost = rules.max_boost
     else:
-        room = max(summary.starving_priority - 1 - job.priority, 0)
-        job.boost = min(earned_boost(job, now, rules), room)
-    # Whatever its priority, a job that outlives its soft limit pushes reservations back.
-    job.soft_s = job.wished_s if waited_s >= summary.starving_wait_s else 0
+        room = max(summary.ceiling - 1 - job.priority, 0)
+        job.boost = min(earned_boost(job, age, rules), room)
+    # A job that outlives its soft limit pushes back the reservations that it was fitted around.
+    oldest = now - job.since >= summary.starving_wait_s
+    ahead = rules.keep_site_order and job.priority > summary.first_starving
+    job.soft_s = job.wished_s if oldest or ahead else 0
 
 
 @njit(cache=True, nogil=True)

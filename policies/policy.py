@@ -22,9 +22,10 @@ class Rules(TomlModel):
     size_weight: float = Field(default=0.5, ge=0, le=4)
     ageing_h: float = Field(default=100, gt=0)
     soft_limit: Annotated[Literal["off", "quantile", "arfwt", "arfbe"], AnyCase] = "quantile"
-    soft_percentile: Percentile = 90
+    soft_percentile: Percentile = 55
     soft_margin: float = Field(default=1, ge=0.1, le=100)
     starving_h: float = Field(default=48, gt=0)
+    keep_site_order: bool = True
 
 
 class Exclusions(TomlModel):

@@ -1,8 +1,9 @@
 """Replays with the model in the loop. Features come only from jobs that ended in the replay."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,8 +24,16 @@ from policies.replay.records import MODEL, NEVER, NONE, REQUESTS, Ids, Replay
 from policies.replay.simulation import THREADS, Schedule, prepare, schedule_of
 from policies.replay.workload import Workload
 
-DAY_S = 86_400
+HOUR_S, DAY_S = 3600, 86_400
 Progress = Callable[[int, int], None]  # steps done, and steps in all
+
+
+class _Loan(NamedTuple):
+    """Another replay's model, and the runs that it learned from which are still to come here."""
+
+    model: Model
+    places: NDArray[np.int64]
+    seen_s: NDArray[np.float64]  # how much of each run
 
 
 class ClosedLoop:
@@ -45,18 +54,49 @@ class ClosedLoop:
             at_submit=no_features,
             at_start=no_features,
         )
+        self.model: Model | None = None
         self._last_twin = np.full(len(shared.groups), NONE, np.int32)
+        self._place_of_row = np.argsort(replay.machine.jobs["row"])
+        self._loans, self._now = deque[_Loan](), 0
 
     @property
     def started(self) -> int:
         return int(self.replay.machine.state["head"][0])
 
-    def run_until(self, moment: int, model: Model | None) -> None:
-        arrays = model.arrays if model else blank_model_arrays()
-        self.replay.machine.state["sight"] = MODEL if model else REQUESTS
+    def borrow(self, model: Model, starts: NDArray[np.float64]) -> None:
+        """Take up a model of the replay with these `starts`, once it can tell nothing new.
+
+        That is when every job has run at least as long here as the model has seen it run there.
+        """
+        rows = np.flatnonzero((starts != NONE) & (starts < model.through))
+        if rows.max(initial=-1) < len(self._place_of_row):
+            places = self._place_of_row[rows]
+            run_s = self.replay.machine.jobs["run_s"][places]
+            self._loans.append(
+                _Loan(model, places, np.minimum(model.through - starts[rows], run_s))
+            )
+
+    def run_until(self, moment: int) -> None:
+        while self._loans and self._now < moment:
+            model, places, seen_s = self._loans.popleft()
+            self._run(min(int(model.through), moment))
+            starts = self.replay.machine.jobs["start"][places]
+            seen_at = np.where(starts == NONE, self._now, starts) + seen_s
+            ahead = seen_at >= self._now
+            if ahead.any() or self._now < model.through:
+                self._loans.appendleft(_Loan(model, places[ahead], seen_s[ahead]))
+                self._run(min(int(seen_at.max(initial=self._now + HOUR_S)) + 1, moment))
+            else:
+                self.model = model
+        self._run(moment)
+
+    def _run(self, until: int) -> None:
+        self._now = max(self._now, until)
+        arrays = self.model.arrays if self.model else blank_model_arrays()
+        self.replay.machine.state["sight"] = MODEL if self.model else REQUESTS
         features = np.empty(FEATURE_COUNT, np.float32)
         workspace = new_workspace(arrays)
-        _run_until(self.replay, moment, self.history, self._last_twin, features, arrays, workspace)
+        _run_until(self.replay, until, self.history, self._last_twin, features, arrays, workspace)
 
 
 def replay_learning(
@@ -78,23 +118,25 @@ def replay_learning(
     """
     history = _history(workload, earlier)
     loops = [ClosedLoop(workload, policy, history, shake) for shake in shakes]
-    leader, model, now = loops[0], None, int(workload.jobs["submit"][0])
+    leader, now = loops[0], int(workload.jobs["submit"][0])
     leader.history = history.arrays
     with ThreadPoolExecutor(THREADS) as threads:
         while leader.started < len(workload.jobs):
-            if fitted := fit_model(history, now, settings, previous=model):
-                model = fitted
+            if model := fit_model(history, now, settings, previous=leader.model):
+                leader.model = model
+                for loop in loops[1:]:
+                    loop.borrow(model, schedule_of(leader.replay).start)
                 if keep:
                     keep(model)
             # The first model is fitted as soon as a day brings enough jobs.
-            step_s = max(int((refit_days if model else min(refit_days, 1)) * DAY_S), 1)
+            step_s = max(int((refit_days if leader.model else min(refit_days, 1)) * DAY_S), 1)
             now += ((next_moment(leader.replay) - now) // step_s + 1) * step_s
-            for running in [threads.submit(loop.run_until, now, model) for loop in loops]:
+            for running in [threads.submit(loop.run_until, now) for loop in loops]:
                 running.result()
             if progress:
                 progress(leader.started, len(workload.jobs))
     for loop in loops:
-        loop.run_until(NEVER, model)
+        loop.run_until(NEVER)
     return [schedule_of(loop.replay) for loop in loops]
 
 
@@ -103,15 +145,16 @@ def replay_with_models(
     policy: Policy,
     history: History,
     models: Sequence[Model],
+    starts: NDArray[np.float64],
     shake: int,
     until: int = NEVER,
 ) -> Schedule:
-    """Reuse the models of another replay, each from the moment at which that one had it."""
-    loop, current = ClosedLoop(workload, policy, history, shake, until), None
+    """Borrow the models that were fitted in the replay with these `starts`."""
+    loop = ClosedLoop(workload, policy, history, shake, until)
     for model in models:
-        loop.run_until(int(model.through), current)
-        current = model
-    loop.run_until(NEVER, current)
+        loop.borrow(model, starts)
+        loop.run_until(int(model.through))
+    loop.run_until(NEVER)
     return schedule_of(loop.replay)
 
 

@@ -61,7 +61,7 @@ class Cluster(TomlModel):
     version: Literal[1] = 1
     size: int | None = Field(default=None, ge=1, le=MAX_SIZE)
     # Which jobs Slurm plans by TimeMin: none before 23.11, running ones too from 25.05.4.
-    soft_limits: Annotated[SoftLimits, AnyCase] = "running"
+    soft_limits: Annotated[SoftLimits, AnyCase] = "waiting"
     nodes: tuple[NodeGroup, ...] = ()
     partitions: dict[str, Partition] = Field(default_factory=dict)
     priority: Priority = Priority()

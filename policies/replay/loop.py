@@ -69,7 +69,7 @@ def _take_events(replay: Replay) -> None:
         state.free_cpus += job.cpus
         nodes.vacate(replay.machine.nodes, job, number)
         charge(replay.shares.associations[job.association], -job.cpus, state)
-        replay.batches[job.kind].ended += 1
+        replay.ended[job.kind] += 1
         _log(replay.events, state, END, job)
         if job.array != NONE:
             array = replay.arrays[job.array]
@@ -144,9 +144,8 @@ def _start_jobs(replay: Replay) -> None:
         state.next_backfill = NEVER
         _dequeue(replay, reached)
         reached = backfill_pass(machine, replay.queue[state.head : state.tail][: state.depth])
-        if (
-            reached and state.tail - state.head > state.depth
-        ):  # starts bring more jobs within its depth
+        # Starts bring more jobs within its depth.
+        if reached and state.tail - state.head > state.depth:
             state.next_backfill = state.now + state.interval_s
     _dequeue(replay, reached)
     if state.head == state.tail:

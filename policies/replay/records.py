@@ -49,7 +49,6 @@ STATE = np.dtype(
 NODE = np.dtype(_record(i8="ready chance", i4="cpus memory gpus tenants bookings closed"))
 ARRAY = np.dtype(_record(i4="room first_held last_held"))
 ASSOCIATION = np.dtype(_record(f8="usage factor", i8="cpus account"))
-BATCH = np.dtype(_record(i4="ended running waiting"))
 
 Ids = NDArray[np.int32]
 Keys = NDArray[np.float64]
@@ -98,7 +97,7 @@ class Replay(NamedTuple):
     shares: Shares
     rules: Records
     summaries: Records  # by `rivals`
-    batches: Records  # by kind
+    ended: Ids  # how many jobs of each kind have
     due: Ids  # the jobs that need a forecast
     outlook: NDArray[np.float32]
     events: Records  # not yet in the history; no rows unless a model needs them

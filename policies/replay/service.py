@@ -18,7 +18,7 @@ def list_due(replay: Replay) -> None:
     state.due, state.next_poll = 0, state.next_refresh
     for number in replay.queue[state.head : state.fresh]:
         job = jobs[number]
-        ended = replay.batches[job.kind].ended
+        ended = replay.ended[job.kind]
         if job.siblings_seen == NONE or (again and ended > job.siblings_seen):
             job.siblings_seen = ended
             replay.due[state.due] = number

@@ -20,7 +20,7 @@ from policies.replay.workload import UNSCHEDULED_MEMORY, Workload, membership
 
 SHAKE_S = 60
 BOOKINGS_A_NODE = 64
-THREADS = min(os.cpu_count() or 1, 8)
+THREADS = min(len(os.sched_getaffinity(0)), 8)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,9 +63,10 @@ def prepare(
 
     A `shake` other than 0 seeds a small delay for each user.
     """
+    # RandomState, since numpy promises that its streams never change.
     jobs = workload.jobs[: np.searchsorted(workload.jobs["submit"], until)]
     users, count = workload.jobs["user"].max() + 1, len(jobs)
-    delay_s = np.random.default_rng(shake).integers(0, SHAKE_S + 1 if shake else 1, users)
+    delay_s = np.random.RandomState(shake).randint(0, SHAKE_S + 1 if shake else 1, users)
     jobs = jobs.take(np.argsort(jobs["submit"] + delay_s[jobs["user"]], kind="stable"))
     jobs["submit"] += delay_s[jobs["user"]]
     jobs["eligible"] += delay_s[jobs["user"]]
@@ -91,7 +92,7 @@ def prepare(
         shares=_unused_shares(workload),
         rules=rules,
         summaries=np.zeros(jobs["rivals"].max(initial=0) + 1, SUMMARY),
-        batches=np.zeros(jobs["kind"].max(initial=0) + 1, records.BATCH),
+        ended=np.zeros(jobs["kind"].max(initial=0) + 1, np.int32),
         due=np.empty(count, np.int32),
         outlook=np.empty(OUTLOOK_WIDTH, np.float32),
         events=np.empty(0, EVENT),

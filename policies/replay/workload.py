@@ -80,17 +80,17 @@ def lay_out(jobs: pd.DataFrame, cluster: Cluster, scheduler: Scheduler = "slurm"
         _spread_over_nodes(laid, table, cluster)
     _refuse_overload(laid, table, cluster)
 
-    laid["user"] = pd.factorize(table.user.fillna(table.account).fillna(""))[0]
+    laid["user"] = pd.factorize(jobs.user.fillna(jobs.account).fillna(""))[0][usable]
     laid["kind"] = pd.factorize(hash_keys(encode_jobs(table))[:, BY_KIND])[0]
     account, account_names = pd.factorize(table.account.fillna(""))
-    laid["association"], pairs = pd.factorize(account * len(table) + laid["user"])
+    laid["association"], pairs = pd.factorize(account * len(jobs) + laid["user"])
     shares = np.array([cluster.priority.shares.get(name, 1) for name in account_names], float)
     throttles = np.zeros(0, np.int64)
     if scheduler == "slurm":
         laid["eligible"] = np.fmax(table.eligible, table.submit)
         throttles = _assign_arrays(laid, table)
         _fix_priorities(laid, partitions, cluster)
-    left_out, accounts = len(jobs) - len(table), np.asarray(pairs) // len(table)
+    left_out, accounts = len(jobs) - len(table), np.asarray(pairs) // len(jobs)
     return Workload(
         cluster, scheduler, table, laid, left_out, throttles, accounts, shares.clip(1e-9)
     )

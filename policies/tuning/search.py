@@ -29,9 +29,10 @@ from policies.tuning.trials import Bench, Workers
 from policies.tuning.verdict import conclude
 
 TUNED_SHARE = 0.6
+MOST_MODELS = 16  # refits come less often than weekly where there would be more
 LEAST_JOBS, LEAST_DAYS = 100, 2  # on each side of the split
 
-# max_boost is not searched: how far we may override the site's own priorities is its choice.
+# Not max_boost or keep_site_order: how far we may override its priorities is the site's choice.
 SPACE = {
     "rank_by": CategoricalDistribution(("curve", "quantile", "arfwt", "arfbe")),
     "rank_percentile": IntDistribution(1, 99),
@@ -76,7 +77,7 @@ def tune(
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise WalltimeError(f"another search is running in {folder}") from None
-        bench = _bench(folder.absolute(), workload, current, settings, fitting)
+        bench = _bench(folder.absolute(), jobs, workload, current, settings, fitting)
         off = Figures.mean(
             [score(workload, replay_unaided(workload, seed, split)) for seed in seeds]
         )
@@ -103,18 +104,24 @@ def _split(workload: Workload) -> int:
 
 
 def _bench(
-    folder: Path, workload: Workload, current: Policy, settings: Settings, progress: Progress
+    folder: Path,
+    jobs: pd.DataFrame,
+    workload: Workload,
+    current: Policy,
+    settings: Settings,
+    progress: Progress,
 ) -> Bench:
     """The models from an earlier run on the same inputs, or new ones in place of any others."""
     digest = hashlib.sha256(pd.util.hash_pandas_object(workload.table).to_numpy().tobytes())
     inputs = (workload.cluster, workload.scheduler, FEATURE_NAMES, current, settings, SPACE)
     digest.update(repr(inputs).encode())
     home = folder / f"search-{digest.hexdigest()[:16]}"
-    if (home / "complete").exists():
-        return Bench.load(home, workload.scheduler)
-    for old in folder.glob("search-" + "[0-9a-f]" * 16):
-        shutil.rmtree(old)
-    return Bench.build(home, workload, current, settings, progress)
+    if not (home / "complete").exists():
+        for old in folder.glob("search-" + "[0-9a-f]" * 16):
+            shutil.rmtree(old)
+        refit_days = max(7, np.ptp(workload.jobs["submit"]) / DAY_S / MOST_MODELS)
+        Bench.build(home, jobs, workload, current, settings, refit_days, progress)
+    return Bench.load(home, workload.scheduler)
 
 
 def _search(

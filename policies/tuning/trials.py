@@ -9,18 +9,17 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from forecast import Model, Models, Settings
 from ingest import History, WalltimeError
 from policies.policy import Policy
-from policies.replay.closed_loop import DAY_S, Progress, replay_learning, replay_with_models
+from policies.replay.closed_loop import Progress, replay_learning, replay_with_models
 from policies.replay.cluster import Cluster, Scheduler
 from policies.replay.figures import Figures, score
 from policies.replay.records import NEVER
 from policies.replay.simulation import THREADS, Schedule
 from policies.replay.workload import Workload, lay_out
-
-MOST_MODELS = 16  # refits come less often than weekly where there would be more
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,34 +30,40 @@ class Bench:
     workload: Workload
     history: History  # with nothing recorded
     models: tuple[Model, ...]
+    starts: NDArray[np.float64]  # in the replay that fitted the models
 
-    @classmethod
+    @staticmethod
     def build(
-        cls,
         folder: Path,
+        jobs: pd.DataFrame,
         workload: Workload,
         policy: Policy,
         settings: Settings,
-        progress: Progress,
-    ) -> Self:
-        """Fit the models in one replay under `policy`."""
+        refit_days: float,
+        progress: Progress | None = None,
+    ) -> None:
+        """Fit the models in one replay under `policy` of the `workload` made from `jobs`."""
         folder.mkdir(mode=0o700)
-        refit_days = max(7, np.ptp(workload.jobs["submit"]) / DAY_S / MOST_MODELS)
         save = Models(folder / "models").save
-        replay_learning(workload, policy, settings, [0], refit_days, progress=progress, keep=save)
-        workload.table.to_parquet(folder / "table.parquet")
+        [schedule] = replay_learning(
+            workload, policy, settings, [0], refit_days, progress=progress, keep=save
+        )
+        np.save(folder / "starts.npy", schedule.start)
+        jobs.to_parquet(folder / "jobs.parquet")
         (folder / "cluster.toml").write_text(workload.cluster.to_toml(), encoding="utf-8")
         (folder / "complete").touch()
-        return cls.load(folder, workload.scheduler)
 
     @classmethod
     def load(cls, folder: Path, scheduler: Scheduler) -> Self:
-        table, models = pd.read_parquet(folder / "table.parquet"), Models(folder / "models")
-        workload = lay_out(table, Cluster.load(folder / "cluster.toml"), scheduler)
-        return cls(folder, workload, History(table), tuple(map(models.load, models.numbers())))
+        jobs, models = pd.read_parquet(folder / "jobs.parquet"), Models(folder / "models")
+        workload = lay_out(jobs, Cluster.load(folder / "cluster.toml"), scheduler)
+        loaded, starts = tuple(map(models.load, models.numbers())), np.load(folder / "starts.npy")
+        return cls(folder, workload, History(workload.table), loaded, starts)
 
     def replay(self, policy: Policy, seed: int, until: int = NEVER) -> Schedule:
-        return replay_with_models(self.workload, policy, self.history, self.models, seed, until)
+        return replay_with_models(
+            self.workload, policy, self.history, self.models, self.starts, seed, until
+        )
 
     def try_out(self, policy: Policy, seeds: Sequence[int], until: int) -> Figures:
         schedules = (self.replay(policy, seed, until) for seed in seeds)
