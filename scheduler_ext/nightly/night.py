@@ -16,7 +16,7 @@ from ingest import WalltimeError
 from scheduler_ext.nightly import versions
 from scheduler_ext.nightly.check import Check
 from scheduler_ext.nightly.metrics import write_metrics
-from scheduler_ext.nightly.promotion import check_candidate
+from scheduler_ext.nightly.promotion import check_candidate, jobs_to_check_on
 from scheduler_ext.state import State
 
 Say = Callable[[str], None]
@@ -68,7 +68,7 @@ def _work(
     night.new_jobs = added.new
     say(f"Stored {added.new:,} new jobs and updated {added.updated:,}.")
 
-    jobs = forecast.training_window(store, settings)
+    jobs = jobs_to_check_on(store, settings)
     if not (jobs.end.notna() & (jobs.elapsed_s > 0)).any():
         raise WalltimeError(
             "no stored job has run and ended, so there is nothing to learn from yet. If the "

@@ -17,15 +17,24 @@ from forecast import Model, Settings
 from forecast.advice import WORTH_SHORTENING
 from forecast.scores import held_seconds, pinball_losses
 from forecast.walk import HELD_COLUMNS
+from ingest import Store, WalltimeError
 from scheduler_ext.nightly.check import FEWEST_JOBS, FEWEST_USER_DAYS, Check
 
 DAY_S = 86_400
 CHECK_DAYS = 3  # also the most nights for which one odd day can hold a model back
 CHECK_JOBS, LONGEST_CHECK_DAYS = 500, 14  # a quiet cluster looks further back, to find so many
 MOST_HELD_OUT = 0.25  # of all jobs
+_FEWEST_READ = 20_000
 CONFIDENCE = 0.999
 WORSE_BY = 0.05  # of the rival's loss
 RISK_TIMES = 2  # the promised risk
+
+
+def jobs_to_check_on(store: Store, settings: Settings) -> pd.DataFrame:
+    """The training window, or more: a window set far too small must not escape the check."""
+    days = max(settings.window_days, LONGEST_CHECK_DAYS / MOST_HELD_OUT)
+    jobs = max(settings.window_jobs, _FEWEST_READ)
+    return forecast.training_window(store, replace(settings, window_days=days, window_jobs=jobs))
 
 
 def check_candidate(
@@ -39,10 +48,12 @@ def check_candidate(
         cut = max(cut, current.through)
     else:
         version = current = None
-    if not ((jobs.end <= cut) & (jobs.elapsed_s > 0)).any():
+    try:
+        candidate = forecast.train(jobs, settings, now=cut)
+    except WalltimeError:
         return Check(version), None
 
-    candidate, since = forecast.train(jobs, settings, now=cut), math.nextafter(cut, math.inf)
+    since = math.nextafter(cut, math.inf)
     ours = forecast.forecast_since(candidate, jobs, since, settings)
     rivals = forecast.forecast_since(current, jobs, since, settings) if current else None
     return judge(jobs.loc[ours.index], ours, rivals, version, settings.risk), candidate

@@ -19,7 +19,6 @@ from scheduler_ext.report.waste import Waste, measure_waste
 from scheduler_ext.state import State
 
 NEWEST_JOBS = 100_000
-_FEWEST_REFITS, _MOST_REFITS = 8, 16  # within these, weekly
 _STRETCHES = 12
 _FEWEST_TESTED = 20  # for a share to be worth a point on a chart
 _DAY_S = 86_400
@@ -97,8 +96,7 @@ def examine(
         raise WalltimeError("there are no jobs to report on")
     settings, policy = state.settings, state.policy()
     recent = jobs.tail(newest).reset_index(drop=True)
-    days = float(np.ptp(recent.submit)) / _DAY_S
-    refit_days = max(float(np.clip(7, days / _MOST_REFITS, days / _FEWEST_REFITS)), 0.01)
+    refit_days = _refit_days(float(np.ptp(recent.submit)) / _DAY_S)
 
     def half(which: int) -> Callable[[int, int], None]:
         return lambda done, total: progress(which * total + done, 2 * total)
@@ -126,6 +124,12 @@ def examine(
     except WalltimeError as error:
         return replace(findings, why_no_replay=str(error))
     return replace(findings, comparison=comparison)
+
+
+def _refit_days(days: float) -> float:
+    """Weekly, but 8 to 16 times in all; and at most nightly, if that makes 4 times."""
+    weekly = float(np.clip(7, days / 16, days / 8))
+    return max(weekly, min(1, days / 4), 0.01)
 
 
 def _stretches(jobs: pd.DataFrame, forecasts: pd.DataFrame) -> list[Stretch]:

@@ -1,4 +1,4 @@
-"""A small synthetic site, whose last day has not been ingested yet."""
+"""A small synthetic site, whose last days have not been ingested yet."""
 
 import shutil
 import sys
@@ -18,7 +18,7 @@ from scheduler_ext.state import State
 class Exports(NamedTuple):
     jobs: pd.DataFrame
     earlier: Path
-    last_day: Path
+    last_days: Path
 
 
 class Outcome(NamedTuple):
@@ -43,33 +43,45 @@ class Site:
         return models.load() and models.current_version()
 
     def configure(self, *model_lines):
-        self.state.config_file.write_text("\n".join(("[model]", "trees = 8", *model_lines, "")))
+        self.state.config_file.write_text(
+            "\n".join(("[model]", "trees = 8", "threads = 1", *model_lines, ""))
+        )
 
     def night(self, with_report=False):
-        return run_night(self.state, [self.exports.last_day], with_report, print, print)
+        return run_night(self.state, [self.exports.last_days], with_report, print, print)
 
     def copy(self, folder):
         shutil.copytree(self.folder, folder, dirs_exist_ok=True)
         return Site(folder, self.exports)
 
 
-@pytest.fixture(scope="session")
-def exports(tmp_path_factory):
-    folder, made = tmp_path_factory.mktemp("exports"), ingest.synthetic_history(2500, 16, seed=3)
-    exports = Exports(made.jobs, folder / "earlier.sacct", folder / "last-day.sacct")
+def after_first_night(tmp_path_factory, jobs):
+    folder, made = tmp_path_factory.mktemp("exports"), ingest.synthetic_history(jobs, 16, seed=3)
+    exports = Exports(made.jobs, folder / "earlier.sacct", folder / "last-days.sacct")
     earlier = made.jobs.end <= made.end - 2.5 * 86_400
     ingest.write_sacct(made.jobs[earlier], exports.earlier)
-    ingest.write_sacct(made.jobs[~earlier], exports.last_day)
-    return exports
-
-
-@pytest.fixture(scope="session")
-def yesterday(tmp_path_factory, exports):
-    """After its first night. Do not change it."""
+    ingest.write_sacct(made.jobs[~earlier], exports.last_days)
     site = Site(tmp_path_factory.mktemp("yesterday"), exports)
     site.configure()
     run_night(site.state, [exports.earlier], False, print, print)
     return site
+
+
+@pytest.fixture(scope="session")
+def yesterday(tmp_path_factory):
+    """Do not change it."""
+    return after_first_night(tmp_path_factory, 2500)
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """The same, for tests that take many nights."""
+    return after_first_night(tmp_path_factory, 300)
+
+
+@pytest.fixture(scope="session")
+def exports(yesterday):
+    return yesterday.exports
 
 
 @pytest.fixture
