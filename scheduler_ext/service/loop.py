@@ -32,22 +32,32 @@ _log = logging.getLogger("walltime")
 
 def serve(state: State) -> None:
     """Run until SIGTERM or SIGINT. However it ends, our values come off the queue."""
+    stopping = False
+
+    def stop(*_: object) -> None:
+        nonlocal stopping
+        if not stopping:
+            stopping = True  # the exit is lost if it is raised inside a destructor or a callback
+            sys.exit(0)
+
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, _stop)
+        signal.signal(number, stop)
     with only_service(state):
         try:
             with ExitStack() as resources:
                 service = Service(state, resources)
-                while True:
+                due = 0.0
+                while not stopping:
+                    time.sleep(max(due - time.monotonic(), 0))
                     started = time.monotonic()
                     service.poll()
                     _tell_watchdog()
                     period_s = state.config.service.poll_seconds
-                    time.sleep(max(started + period_s - time.monotonic(), period_s / 10))
+                    due = max(started + period_s, time.monotonic() + period_s / 10)
         except sqlite3.Error as error:
             raise WalltimeError(f"the decision log in {state.folder}: {error}") from None
         finally:
-            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            stopping = True
             cleared = withdraw(CommandQueue(), Marks(state.marks_file))
             _log.info("stopped, and took our values off %d waiting jobs", cleared)
 
@@ -185,11 +195,6 @@ class Ingest:
         if self._process:
             self._process.kill()  # the store commits whole pages, so nothing is lost
             self._process.wait()
-
-
-def _stop(*_: object) -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    sys.exit(0)
 
 
 def _tell_watchdog() -> None:

@@ -4,6 +4,7 @@ pyslurm keeps one run of each job id, so the earlier runs of a requeued job are 
 """
 
 import math
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -140,6 +141,9 @@ def _job_id(record: Any) -> str:
     if not record.array_id:
         return str(record.id)
     if tasks := record.array_tasks_waiting:
+        if tasks.startswith("0x"):  # accounting's bit mask, which pyslurm does not decode
+            bits = reversed(bin(int(tasks, 16)))
+            tasks = ",".join(str(task) for task, bit in enumerate(bits) if bit == "1")
         return f"{record.array_id}_[{tasks}]"
     return f"{record.array_id}_{record.array_task_id or 0}"  # pyslurm gives None for task 0
 
@@ -153,6 +157,7 @@ def _text(record: Any, name: str) -> str:
 
 @contextmanager
 def _library() -> Iterator[Any]:
+    os.environ["SLURM_BITSTR_LEN"] = "0"  # or Slurm cuts a long list of tasks short
     try:
         import pyslurm
     except ImportError as error:

@@ -26,7 +26,7 @@ UNDER_TEN_MINUTES = "#SBATCH --time=00:0"
 HABITS = {("sbxalice", "quick"): 20, ("sbxalice", "slow"): 6500, ("sbxbob", "secret"): 300}
 
 
-def habitual_jobs(end, each=300):
+def habitual_jobs(end, each=600):
     random, rows = np.random.default_rng(0), []
     for (user, name), typical_s in HABITS.items():
         for submit in random.uniform(end - 30 * 86_400, end - 7200, each).round():
@@ -44,8 +44,7 @@ def habitual_jobs(end, each=300):
 
 def train_state(folder):
     state, end = State(folder), time.time() // 1
-    others = ingest.synthetic_jobs(1500, days=30, end=end)
-    state.store().add(pd.concat([others[others.end.notna()], habitual_jobs(end)]))
+    state.store().add(habitual_jobs(end))
     model = forecast.train(state.store().jobs(), forecast.Settings(trees=24, threads=1))
     state.models().promote(state.models().save(model))
 

@@ -8,10 +8,11 @@ from scheduler_ext.hook.protocol import ask
 
 
 def race(plugin):
-    """A long job and then a short one, which each need the whole cluster."""
-    blocker = plugin.slurm.occupy("-n32")
+    """A long job and then a short one wait for the one CPU that will come free."""
+    plugin.slurm.occupy("-n31")
+    blocker = plugin.slurm.occupy()
     ids = [
-        plugin.slurm.sbatch("-n32", "-t120", f"-J{name}", command=f"echo {name} >>order{blocker}")
+        plugin.slurm.sbatch("-t120", f"-J{name}", command=f"echo {name} >>order{blocker}")
         for name in ("slow", "quick")
     ]
     plugin.settle()

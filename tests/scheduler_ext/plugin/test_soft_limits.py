@@ -23,11 +23,11 @@ def full(soft):
     return soft
 
 
-def refused(plugin, job_id, reason):
-    """The guard must be what stops it, while a plain job beside it gets its soft limit."""
+def assert_refused(plugin, job_id, reason):
+    """The policy must have wanted one, so that it is this guard that stops it."""
     plugin.settle()
     assert plugin.time_min(job_id) == {0}
-    return reason in plugin.walltime("explain", job_id).stdout
+    assert reason in plugin.walltime("explain", job_id).stdout
 
 
 @contextmanager
@@ -64,13 +64,13 @@ def test_a_job_without_a_limit_gets_none(full):
         "scontrol update PartitionName=ten Hidden=YES",
     ):
         unlimited, bounded = (full.slurm.sbatch("-Jquick", f"-p{name}") for name in ("open", "ten"))
-        assert refused(full, unlimited, "no finite time limit")
-        assert refused(full, bounded, "no time limit of its own")
+        assert_refused(full, unlimited, "no finite time limit")
+        assert_refused(full, bounded, "no time limit of its own")
 
 
 def test_a_heterogeneous_job_gets_none(full):
     job_id = full.slurm.sbatch(*QUICK, ":", *QUICK)
-    assert refused(full, job_id, "heterogeneous")
+    assert_refused(full, job_id, "heterogeneous")
 
 
 def test_none_gets_a_job_round_its_partitions_or_its_qos_limits(full):
@@ -79,13 +79,13 @@ def test_none_gets_a_job_round_its_partitions_or_its_qos_limits(full):
     wait_until(lambda: full.time_min(job_id) == {1})
     partition = "scontrol update PartitionName=main MaxTime="
     with changed(slurm, f"{partition}60", f"{partition}2-0"):
-        assert refused(full, job_id, "MaxTime of partition main")
+        assert_refused(full, job_id, "MaxTime of partition main")
     for owner, name in [("qos normal", "MaxTRESMins"), ("account lab", "GrpTRESRunMins")]:
         wait_until(lambda: full.time_min(job_id) == {1})
         limit = f"sacctmgr -i modify {owner} set {name}=cpu="
         with changed(slurm, f"{limit}60", f"{limit}-1"):
             wait_until(lambda: full.time_min(job_id) == {0})
-            assert refused(full, job_id, f"get round {name}")
+            assert_refused(full, job_id, f"get round {name}")
 
 
 def test_it_comes_off_when_the_job_could_run_into_a_reservation(full):
@@ -97,7 +97,7 @@ def test_it_comes_off_when_the_job_could_run_into_a_reservation(full):
         f"{create} Users=root Nodes=ALL Flags=MAINT,IGNORE_JOBS",
         "scontrol delete Reservation=work",
     ):
-        assert refused(full, job_id, "run into reservation work")
+        assert_refused(full, job_id, "run into reservation work")
 
 
 def test_it_does_not_stop_an_owner_from_lowering_the_limit(full):
@@ -110,7 +110,7 @@ def test_it_does_not_stop_an_owner_from_lowering_the_limit(full):
 
 
 def test_a_job_with_a_deadline_gets_none(full):
-    assert refused(full, full.slurm.sbatch(*QUICK, "--deadline=now+20hours"), "deadline")
+    assert_refused(full, full.slurm.sbatch(*QUICK, "--deadline=now+20hours"), "deadline")
 
 
 def test_an_owners_time_min_is_kept_unless_the_site_says_otherwise(full):
@@ -139,12 +139,12 @@ def test_none_is_set_or_left_where_slurm_would_kill_at_it(plugin):
     plugin.slurm.occupy("-n32")
     job_id = plugin.slurm.sbatch(*QUICK)
     if plugin.slurm.version < (23, 11):  # the option is in slurm.conf, and does nothing
-        assert refused(plugin, job_id, "need Slurm 23.11")
+        assert_refused(plugin, job_id, "need Slurm 23.11")
         return
     wait_until(lambda: plugin.time_min(job_id) == {1})
     with_option = plugin.slurm.extra[1:]
     plugin.load_hook()
     try:
-        assert refused(plugin, job_id, "lacks time_min_as_soft_limit")
+        assert_refused(plugin, job_id, "lacks time_min_as_soft_limit")
     finally:
         plugin.load_hook(*with_option)
