@@ -1,4 +1,4 @@
-"""Time every command and public library call on synthetic histories of three sizes, with memory.
+"""Time every command and public library call on eight weeks of synthetic jobs, with memory.
 
     python benchmarks/scale.py FOLDER [--jobs 1000 100000 1000000] [--only REGEX]
 
@@ -26,6 +26,7 @@ import forecast
 import ingest
 import policies
 
+DAYS = 56
 SEED = 2024  # of no other test or benchmark
 SETTINGS, POLICY, TRIALS = forecast.Settings(), policies.Policy(), 4
 COMMANDS = (
@@ -49,8 +50,7 @@ class Inputs:
     def __init__(self, folder, count):
         self.folder, self.count = folder / str(count), count
         self.folder.mkdir(parents=True, exist_ok=True)
-        self.days = min(count**0.5, 365)
-        self.history = ingest.synthetic_history(count, self.days, SEED, end=1_700_000_000)
+        self.history = ingest.synthetic_history(count, DAYS, SEED, end=1_700_000_000)
         self.jobs, self.cluster = self.history.jobs, policies.Cluster(size=self.history.cpus)
         self.export, self.nothing_new = self.folder / "all.sacct", self.folder / "last.sacct"
         if not self.nothing_new.exists():
@@ -115,7 +115,7 @@ def fit_regressor(features, times, _):
 REQUEST = ingest.Request(user="user003", limit_s=43_200)
 # Each gives a function and its arguments. Only the call is timed.
 CALLS = {
-    "ingest.synthetic_jobs": lambda i: (ingest.synthetic_jobs, i.count, i.days, SEED),
+    "ingest.synthetic_jobs": lambda i: (ingest.synthetic_jobs, i.count, DAYS, SEED),
     "ingest.write_sacct": lambda i: (ingest.write_sacct, i.jobs, "/dev/null"),
     "ingest.read_jobs": lambda i: (ingest.read_jobs, i.export),
     "ingest.ingest_files": lambda i: (ingest.ingest_files, i.new_store(), i.export),
