@@ -15,9 +15,9 @@ class BinnedFeatures(NamedTuple):
     edges: NDArray[np.float32]  # (features, FEATURE_BINS): the largest value of each bin
     varying: NDArray[np.int64]  # the features worth trying
 
-    def first(self, count: int | None) -> "BinnedFeatures":
-        """To split on the first `count` features only."""
-        return self._replace(varying=self.varying[self.varying < (count or len(self.bins))])
+    def only(self, columns: NDArray[np.integer]) -> "BinnedFeatures":
+        """To split on these features alone."""
+        return self._replace(varying=self.varying[np.isin(self.varying, columns)])
 
 
 def bin_features(features: NDArray[np.float32]) -> BinnedFeatures:

@@ -28,9 +28,11 @@ ADVICE = np.dtype(
         ("offers_s", "f4", RUNGS),  # inf where that rung would keep the request
         ("typical_s", "f4"),
         ("timeout_risk", "f4"),
-        ("least_s", "f4"),  # after a timeout, the least to ask for; else 0
+        ("least_s", "f4"),  # the least to ask for, by the last jobs of its kind
+        ("outgrown", "?"),  # those needed more than this request
         ("obstacle", "i4"),  # the verdict that rules out any change, or _NONE
-    ]
+    ],
+    align=True,
 )
 VERDICTS = tuple(Verdict)
 _NONE = -1
@@ -50,7 +52,13 @@ _MEDIAN = np.array([0.5])
 _FEWEST_ENDED = 3
 _PROBABLY = 0.5
 _USER_ENDED, _CHAINED = column("user_ended"), column("kind_chained")
-_LAST_OUTCOME, _LAST = column("kind_last_outcome"), column("kind_last")
+_LIMIT, _SAME_REQUEST_ENDED = column("limit"), column("request_ended")
+_ENDED, _LAST, _THIRD_LAST, _MEDIAN_RUN, _LONGEST, _LAST_OUTCOME = (
+    column(f"kind_{name}")
+    for name in ("ended", "last", "third_last", "median", "longest", "last_outcome")
+)
+_BEYOND_RECORD, _WIDEST_TAIL = 3.0, 0.7
+_OVERRUN = 0.05  # in log time: Slurm kills a job a little after its limit
 
 
 @njit(cache=True, nogil=True)
@@ -61,8 +69,14 @@ def write_offers(
     needed_s, offers_s = out["needed_s"], out["offers_s"]
     read_needed(work, _MEDIAN, needed_s)
     out["typical_s"], out["timeout_risk"] = needed_s[0], timeout_risk(model, work, limit_s)
-    timed_out = features[_LAST_OUTCOME] == TIMED_OUT
-    out["least_s"] = GROWTH * np.rint(np.exp(features[_LAST]) / 60) * 60 if timed_out else 0
+    out["least_s"], out["outgrown"] = _past_record_s(features), False
+    if features[_LAST_OUTCOME] == TIMED_OUT:
+        killed_at_s = np.rint(np.exp(features[_LAST]) / 60) * 60
+        out["least_s"] = max(out["least_s"], GROWTH * killed_at_s)
+        out["outgrown"] = killed_at_s > 0.95 * limit_s
+    elif _asks_less_than_it_took(features):
+        out["typical_s"] = max(out["typical_s"], np.exp(features[_MEDIAN_RUN]))
+        out["least_s"], out["outgrown"] = _MARGINS[0] * np.exp(features[_LONGEST]) + _SLACK_S, True
     out["obstacle"] = _NONE
     if features[_CHAINED]:
         out["obstacle"] = RUNS_TO_LIMIT
@@ -76,6 +90,29 @@ def write_offers(
         offers_s[rung] = needed_s[rung] if worth_it else np.inf
 
 
+@njit(cache=True, nogil=True, inline="always")
+def _past_record_s(features: NDArray[np.float32]) -> float:
+    """Past the longest recent run of this kind, and the further, the fewer there are; or 0.
+
+    The forest reads a lower limit as a sign of a shorter job. That is false where the limit was
+    our advice, and without this floor each advice would pull the next one down.
+    """
+    if not features[_ENDED] or features[_LONGEST] > features[_LIMIT] + _OVERRUN:
+        return 0.0
+    tail = min(features[_LONGEST] - features[_MEDIAN_RUN], _WIDEST_TAIL)
+    beyond_s = np.exp(features[_LONGEST] + _BEYOND_RECORD * tail / features[_ENDED])
+    return _MARGINS[0] * beyond_s + _SLACK_S
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _asks_less_than_it_took(features: NDArray[np.float32]) -> bool:
+    """A limit that this kind of job has never tried, and that its last three runs all exceeded."""
+    exceeded = features[_ENDED] >= 3 and features[_MEDIAN_RUN] > features[_LIMIT]
+    for run in range(_LAST, _THIRD_LAST + 1):
+        exceeded = exceeded and features[run] > features[_LIMIT]
+    return exceeded and not features[_SAME_REQUEST_ENDED]
+
+
 @njit(cache=True, nogil=True)
 def decide_limit(advice: np.void, rung: int, limit_s: float, longest_s: float) -> tuple[int, float]:
     """The verdict's place in VERDICTS, and the limit to ask for, at most `longest_s`."""
@@ -83,8 +120,7 @@ def decide_limit(advice: np.void, rung: int, limit_s: float, longest_s: float) -
         return advice["obstacle"], limit_s
     if rung != NO_RUNG and np.isfinite(advice["offers_s"][rung]):
         return SHORTEN, min(advice["offers_s"][rung], longest_s)
-    doomed = advice["least_s"] > 0.95 * GROWTH * limit_s  # no more time than was just too little
-    if doomed or advice["timeout_risk"] >= _PROBABLY:
+    if advice["outgrown"] or advice["timeout_risk"] >= _PROBABLY:
         longer_s = max(advice["least_s"], GROWTH * limit_s)
         if rung != NO_RUNG and np.isfinite(advice["needed_s"][rung]):
             longer_s = max(longer_s, advice["needed_s"][rung])

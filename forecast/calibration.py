@@ -18,7 +18,7 @@ MEMORY_JOBS = 30_000
 _HALF_LIFE_S = 30 * 86_400.0
 _PRIOR_JOBS = 40.0  # until shown otherwise, a rung misses what its curve says
 _BOLDEST = 3.2  # times the promised risk: many easy jobs must not pay for reckless advice to a few
-_FEW_JOBS, _FEW_OF_TESTED = 50, 0.02
+_FEW_JOBS, _FEW_OF_TESTED = 10, 0.02
 
 
 class Calibration(NamedTuple):
@@ -89,20 +89,23 @@ def adopt(
 
 def calibrate(runs: NDArray[np.void], trials: NDArray[np.float32], now: float) -> Calibration:
     """`runs` are the history's, up to the newest job submitted; `trials` has a row for each."""
-    return Calibration(*_tally(runs, trials, max(len(runs) - MEMORY_JOBS, 0), float(now)))
+    days = _tally(runs, trials, max(len(runs) - MEMORY_JOBS, 0), float(now))
+    missed, tested = days.sum(axis=0)
+    surprises = days[:, 0] - days[:, 1] * (missed / np.maximum(tested, 1e-9))
+    return Calibration(missed, tested, np.sqrt((surprises**2).sum(axis=0)))
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def _tally(
     runs: NDArray[np.void], trials: NDArray[np.float32], first: int, now: float
-) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]:
-    """A job counts once its offer would have run out; any sooner, short jobs would flatter us.
+) -> NDArray[np.float64]:
+    """(days, 2, TRIAL_WIDTH): missed and tested, for each user's day, whose jobs miss together.
 
-    One that failed before then says nothing. A user's jobs of one day miss together, so the
-    scatter is that of such days.
+    A job counts once its offer would have run out; any sooner, short jobs would flatter us. One
+    that failed before then says nothing.
     """
     day_of = np.full(len(runs) - first, -1, np.int32)
-    days = np.empty((len(runs) - first, 2, TRIAL_WIDTH))
+    days = np.zeros((len(runs) - first, 2, TRIAL_WIDTH))
     count = 0
     for job in range(first, len(runs)):
         run = runs[job]
@@ -110,7 +113,7 @@ def _tally(
             continue
         leader = min(max(run["first_of_day"], first), job) - first
         if day_of[leader] < 0:
-            day_of[leader], days[count], count = count, 0, count + 1
+            day_of[leader], count = count, count + 1
         day, since_s = days[day_of[leader]], now - run["start"]
         weight = 0.5 ** (since_s / _HALF_LIFE_S)
         held_s = since_s if np.isnan(run["end"]) else np.rint(np.exp(run["log_elapsed"]))
@@ -119,7 +122,4 @@ def _tally(
                 missed = held_s > trials[job, rung]
                 day[0, rung] += weight * missed
                 day[1, rung] += weight * (missed or run["outcome"] == COMPLETED)
-    missed_in, tested_in = days[:count, 0], days[:count, 1]
-    all_missed, all_tested = missed_in.sum(axis=0), tested_in.sum(axis=0)
-    expected = tested_in * (all_missed / np.maximum(all_tested, 1e-9))
-    return all_missed, all_tested, np.sqrt(((missed_in - expected) ** 2).sum(axis=0))
+    return days[:count]

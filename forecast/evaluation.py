@@ -17,6 +17,7 @@ from forecast.scores import (
     LEVELS,
     Scores,
     closeness,
+    first_scored,
     held_seconds,
     pinball_losses,
     score_forecasts,
@@ -29,7 +30,6 @@ from ingest import WalltimeError
 from ingest.history.features import column
 from ingest.history.state import cpu_efficiency
 
-_WARM_UP_SHARE = 0.25  # of the jobs: forecast, but not scored
 _SURVIVAL_SAMPLE = 2000  # concordance compares every pair
 _RECENT_ERRORS = 20_000
 _MEDIAN, _UPPER = PERCENTS.index(50), PERCENTS.index(95)
@@ -91,7 +91,7 @@ def evaluate(
             unattended[period.jobs] = outlooks[:, np.array(PERCENTS) - 1]
 
     forecasts = walk_forward(jobs, settings, refit_days, progress, after)
-    first = int(len(jobs) * _WARM_UP_SHARE)
+    first = first_scored(jobs)
     held_s = np.where(jobs.end.notna(), held_seconds(jobs), np.nan)
     features = periods[-1].history.arrays.at_submit[: len(jobs)]
     scored = first + np.flatnonzero(~np.isnan(held_s[first:]))

@@ -44,7 +44,10 @@ class Grower:
 
     def grow_times(self, trees: int, among: NDArray[np.bool_] | bool = True) -> ModelArrays:
         """With the attention that fitting starts from, and W = 1."""
-        examples, grown = self.examples, self.grow(self._scores, trees, among, FIRST_USAGE)
+        examples, grown = (
+            self.examples,
+            self.grow(self._scores, trees, among, np.arange(FIRST_USAGE)),
+        )
         row_keys = example_keys(self._keys, examples, examples.submits.max(where=among, initial=0))
         sharpness = FIRST_SHARPNESS
         forest = Forest(grown, self._keys, row_keys, examples.ended, sharpness, sharpness)
@@ -55,9 +58,9 @@ class Grower:
         scores: NDArray[np.floating],
         trees: int,
         among: NDArray[np.bool_] | bool,
-        columns: int | None = None,
+        columns: NDArray[np.integer],
     ) -> Trees:
-        """Trees that split the chosen examples by any scores, on the first `columns` features."""
+        """Trees that split the chosen examples by any scores, on the features in `columns`."""
         weights = self.examples.weights * among
         count = np.count_nonzero(weights)
         inclusion = chances(weights, min(_ROWS_A_TREE, 0.8 * _MOST_OF_ROWS * count), _MOST_OF_ROWS)
@@ -65,7 +68,7 @@ class Grower:
         leaf_rows = int(np.clip(np.sqrt(count) / 4, 2, _LEAF_ROWS))
         shape = Shape(leaf_rows, 3 * _LEAF_ROWS, _FEATURES_TRIED)
         seeds = self._random.integers(2**63, size=trees)
-        binned = self._binned.first(columns)
+        binned = self._binned.only(columns)
         return grow_forest(binned, scores, inclusion, shape, seeds, self._threads)
 
     def tune(self, pilot: ModelArrays, unseen: NDArray[np.bool_]) -> ModelArrays:

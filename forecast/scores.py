@@ -31,6 +31,12 @@ def held_seconds(jobs: pd.DataFrame) -> NDArray[np.float64]:
     return held_s.where(jobs.elapsed_s > 0).to_numpy()
 
 
+def first_scored(jobs: pd.DataFrame) -> int:
+    """The first quarter of the jobs that ran only warms the models up."""
+    ran = np.flatnonzero(jobs.elapsed_s > 0)
+    return int(ran[len(ran) // 4]) if len(ran) else 0
+
+
 def pinball_losses(jobs: pd.DataFrame, quantiles_s: NDArray[np.floating]) -> NDArray[np.float64]:
     """Each job's mean loss at LEVELS. A running job shows only the quantiles that it has passed."""
     error = np.log(held_seconds(jobs)[:, None] / within_limits(jobs, quantiles_s))

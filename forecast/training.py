@@ -15,7 +15,13 @@ from forecast.growing import Grower, with_tuning
 from forecast.kernel import ModelArrays
 from forecast.model import Ceilings, Model, Trials
 from forecast.settings import Settings
-from forecast.usage import UsageArrays, blank_usage, memory_deviations
+from forecast.usage import (
+    USAGE_COLUMNS,
+    UsageArrays,
+    blank_usage,
+    memory_deviations,
+    own_efficiency,
+)
 from forecast.window import last_moment
 from ingest import History, WalltimeError
 from ingest.history import keys
@@ -23,7 +29,7 @@ from ingest.history.arrays import OUT_OF_MEMORY
 
 Progress = Callable[[int, int], None]  # steps done, and steps in all
 
-_PILOT_TREES = _USAGE_TREES = 24
+_PILOT_TREES, _USAGE_TREES = 24, 32
 _LATER_SHARE, _LATER_DAYS, _FEWEST_LATER = 0.2, 28, 3000
 _RETUNE_SHARE = 0.15  # of the window being new
 _USERS_AT_A_CEILING = 3
@@ -135,7 +141,8 @@ def _grow_usage(grower: Grower, arrays: ModelArrays, runs: NDArray[np.void]) -> 
         return blank_usage()
     centred = values - values.mean(axis=1, keepdims=True)
     scores = (centred / values.std(axis=1, keepdims=True)).filled(0).T
-    forest = arrays.forest._replace(trees=grower.grow(scores, _USAGE_TREES, known))
+    forest = arrays.forest._replace(trees=grower.grow(scores, _USAGE_TREES, known, USAGE_COLUMNS))
+    efficiencies -= own_efficiency(examples.features)
     return UsageArrays(forest, efficiencies, deviations, examples.outcomes == OUT_OF_MEMORY)
 
 

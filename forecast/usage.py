@@ -13,8 +13,15 @@ from abrsf.attention import Attended, Forest, attend, blank_forest
 from abrsf.readout import nadaraya_watson
 from forecast.advice import GROWTH, WORTH_SHORTENING
 from ingest.history.arrays import OUT_OF_MEMORY
-from ingest.history.features import column
+from ingest.history.features import FEATURE_NAMES, FIRST_USAGE, column
 
+# Among all the features of run times, the few of usage would seldom be tried.
+USAGE_COLUMNS = np.r_[
+    : column("user_ended"),
+    column("like_ended") : column("kind_chained"),
+    FIRST_USAGE : len(FEATURE_NAMES),
+]
+_PAST_EFFICIENCIES = tuple(column(f"{key}_mean_efficiency") for key in ("user", "kind", "exact"))
 _KIND = column("kind_memories")
 _LAST, _MEAN, _SPREAD = 1, 3, 4  # columns after it
 _LAST_OUTCOME = column("kind_last_outcome")
@@ -28,7 +35,7 @@ _DEVIATIONS = np.linspace(-8, 24, 321)
 
 class UsageArrays(NamedTuple):
     forest: Forest
-    efficiencies: NDArray[np.float32]
+    efficiencies: NDArray[np.float32]  # less each row's own_efficiency
     deviations: NDArray[np.float32]  # of log memory from its job's memory_scale
     out_of_memory: NDArray[np.bool_]  # the deviation is then a lower bound
 
@@ -36,6 +43,17 @@ class UsageArrays(NamedTuple):
 def blank_usage() -> UsageArrays:
     nothing = np.empty(0, np.float32)
     return UsageArrays(blank_forest(), nothing, nothing, np.empty(0, bool))
+
+
+@njit(cache=True, nogil=True)
+def own_efficiency(features: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Half of each estimate is like jobs' own mean, so that a rare habit is not averaged away."""
+    means = np.full(len(features), 0.5, np.float32)
+    for row in range(len(features)):
+        for past in _PAST_EFFICIENCIES:
+            if not np.isnan(features[row, past]):
+                means[row] = features[row, past]
+    return means / np.float32(2)
 
 
 @njit(cache=True, nogil=True)
@@ -67,12 +85,13 @@ def forecast_usage(
     attended: Attended,
 ) -> NDArray[np.float64]:
     """(jobs, 2): CPU efficiency, and the memory to ask for on each node. NaN: nothing to say."""
-    out = np.full((len(features), 2), np.nan)
+    out, own = np.full((len(features), 2), np.nan), own_efficiency(features)
     for job in range(len(features)):
         needed_mb = np.nan
         if len(usage.efficiencies):
             attend(usage.forest, features[job], attended)
-            out[job, 0] = nadaraya_watson(attended, usage.efficiencies)
+            efficiency = own[job] + nadaraya_watson(attended, usage.efficiencies)
+            out[job, 0] = np.minimum(np.maximum(efficiency, 0.0), 1.0)
             centre, spread = memory_scale(features[job])
             if not np.isnan(centre):
                 deviation = _upper_deviation(usage, attended, _RISK_READ * risk)

@@ -110,7 +110,7 @@ def walk_forward(
     and suggested_mem_mb.
     """
     walk, model = _Walk(jobs, settings), None
-    for start, stop in _periods(walk.submits, refit_days):
+    for start, stop in periods_of(walk.submits, refit_days):
         now = float(walk.submits[start])
         walk.advance(now)
         model = fit_model(walk.history, now, settings, model, advise=True) or model
@@ -134,7 +134,7 @@ def forecast_since(
     return walk.table(first)
 
 
-def _periods(submits: NDArray[np.float64], refit_days: float) -> Iterator[tuple[int, int]]:
+def periods_of(submits: NDArray[np.float64], refit_days: float) -> Iterator[tuple[int, int]]:
     if len(submits):
         numbers = (submits - submits[0]) // (refit_days * 86_400)
         yield from pairwise([0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(submits)])

@@ -86,7 +86,7 @@ def _verdict(request: Request, forecast: Forecast) -> str:
         asked, risk = spoken_time(request.limit_s), forecast.timeout_risk or 0
         if risk >= 0.5:
             return f"This job will probably time out at the {asked} that it asks for."
-        return f"The last job like this one timed out, so {asked} may be too little."
+        return f"Your last job like this one needed more than the {asked} that this asks for."
     if forecast.verdict is Verdict.SET:
         return "This job sets no time limit; one would let it start sooner."
     kept = _KEPT_BECAUSE[forecast.verdict]

@@ -6,9 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sksurv.nonparametric import kaplan_meier_estimator
 
+from abrsf.attention import Attended
 from forecast import anchors, calibration, kernel, outlook
 from forecast.advice import NO_RUNG, RUNG_RISKS, RUNGS
 from forecast.examples import chances
+from forecast.usage import _upper_deviation, blank_usage
 from ingest import History
 from ingest.history.arrays import COMPLETED
 from tests.forecast.histories import DAY, END, as_known_at, cluster, model, runs
@@ -68,9 +70,6 @@ def test_needed_times_are_kaplan_meiers_with_only_completions_as_events(spread_j
 
 
 def test_the_memory_quantile_is_kaplan_meiers_with_kills_censored():
-    from abrsf.attention import Attended
-    from forecast.usage import _upper_deviation, blank_usage
-
     random = np.random.default_rng(0)
     deviations, killed = random.normal(size=400).astype(np.float32), random.random(400) < 0.1
     usage = blank_usage()._replace(deviations=deviations, out_of_memory=killed)

@@ -1,0 +1,180 @@
+"""What a user is told, given their own jobs on a synthetic cluster."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from forecast import Forecaster, Verdict, train
+from ingest import Request, WalltimeError
+from scheduler_ext.advice_text import advice_json, advice_lines
+from tests.forecast.histories import DAY, END, HOUR, SETTINGS, cluster, joined, model, runs
+
+ASKED = Request("tester", name="solve", limit_s=12 * HOUR, cpus=8, nodes=1, mem_mb=16_000)
+STEADY = np.random.default_rng(0).normal(HOUR, 100, 20).round().tolist()
+
+
+def told(own, longest_s=None, **changes):
+    forecaster = Forecaster(model(), joined(cluster().jobs, own), SETTINGS)
+    return forecaster.forecast(replace(ASKED, **changes), own.end.max() + HOUR, longest_s)
+
+
+def ending_with(state, elapsed_s, **columns):
+    return runs([*STEADY, elapsed_s], state=["COMPLETED"] * 20 + [state], **columns)
+
+
+def test_a_padded_request_is_shortened_with_the_users_own_jobs_as_evidence():
+    found = told(own := runs(STEADY))
+    assert (found.verdict, found.risk) == (Verdict.SHORTEN, 0.05)
+    assert max(STEADY) < found.suggested_s < 2.5 * HOUR
+    assert found.typical_s == pytest.approx(HOUR, rel=0.15)
+    assert [job.job_id for job in found.similar] == own.job_id.tolist()[:-6:-1]
+    assert advice_lines(ASKED, found)[0].startswith("#SBATCH --time=0")
+
+
+@pytest.mark.parametrize("user", ["tester", "newcomer"])
+def test_thin_history_keeps_the_request_and_shows_no_one_elses_jobs(user):
+    found = told(runs([60, 60]), user=user)
+    assert (found.verdict, found.suggested_s) == (Verdict.THIN_HISTORY, 12 * HOUR)
+    assert len(found.similar) == (2 if user == "tester" else 0)
+    assert "Too little history" in advice_json(ASKED, found)["reason"]
+
+
+@pytest.mark.parametrize("limit_s", [math.nan, math.inf])
+def test_a_job_without_a_limit_is_given_one(limit_s):
+    found = told(runs(STEADY, limit_s=limit_s), limit_s=limit_s)
+    assert found.verdict is Verdict.SET
+    assert max(STEADY) < found.suggested_s < 3 * HOUR
+
+
+def test_after_a_timeout_only_the_time_grows_and_within_the_partitions_maximum():
+    own = ending_with("TIMEOUT", 2 * HOUR, limit_s=2 * HOUR, peak_mem_mb=15_000)
+    found = told(own, limit_s=2 * HOUR)
+    assert (found.verdict, found.suggested_mem_mb) == (Verdict.EXTEND, None)
+    assert found.suggested_s >= 3 * HOUR
+    assert told(own, 2.5 * HOUR, limit_s=2 * HOUR).suggested_s == 2.5 * HOUR
+    assert told(own, 2 * HOUR, limit_s=2 * HOUR).verdict is Verdict.UNSUPPORTED
+    assert told(own).suggested_s >= 3 * HOUR
+
+
+def test_a_request_below_what_the_job_has_always_taken_is_raised():
+    found = told(runs(STEADY), limit_s=HOUR / 2)
+    assert found.verdict is Verdict.EXTEND
+    assert min(STEADY) < found.typical_s < max(STEADY) < found.suggested_s
+
+
+def test_arrays_that_keep_timing_out_will_probably_time_out_again():
+    arrays = (
+        runs([HOUR] * 30, at, submit=at, start=at, end=at + HOUR, limit_s=HOUR, state="TIMEOUT")
+        for at in END - DAY * np.arange(1, 5)
+    )
+    jobs, asked = joined(cluster().jobs, *arrays), replace(ASKED, limit_s=HOUR)
+    found = Forecaster(train(jobs, SETTINGS), jobs, SETTINGS).forecast(asked, END)
+    assert (found.verdict, found.suggested_s >= 1.5 * HOUR) == (Verdict.EXTEND, True)
+    assert "will probably time out" in advice_json(asked, found)["reason"]
+
+
+def test_after_an_out_of_memory_kill_only_the_memory_grows():
+    own = ending_with("OUT_OF_MEMORY", 900, limit_s=1.2 * HOUR, peak_mem_mb=15_000)
+    found = told(own, limit_s=1.2 * HOUR)
+    assert found.suggested_s == 1.2 * HOUR
+    assert found.suggested_mem_mb >= 24_000
+
+
+@pytest.mark.parametrize("state", ["PREEMPTED", "NODE_FAIL"])
+def test_after_an_interruption_nothing_changes(state):
+    before, after = (
+        told(runs(STEADY, peak_mem_mb=3000)),
+        told(ending_with(state, 60, peak_mem_mb=3000)),
+    )
+    assert after.suggested_s == pytest.approx(before.suggested_s, rel=0.2)
+    assert after.suggested_mem_mb == pytest.approx(before.suggested_mem_mb, rel=0.1)
+
+
+def test_a_checkpointing_chain_is_left_alone():
+    found = told(runs([12 * HOUR] * 5, gap_s=5, state="TIMEOUT"))
+    assert (found.verdict, found.suggested_s) == (Verdict.RUNS_TO_LIMIT, 12 * HOUR)
+
+
+def test_memory_advice_covers_the_peaks_and_not_the_mean():
+    found = told(runs(STEADY, peak_mem_mb=[2000, 2100, 3900, 2050] * 5))
+    assert 3900 < found.suggested_mem_mb < 10_000
+
+
+def test_idle_cores_are_pointed_out():
+    idle, busy = (told(runs(STEADY, cpu_s=np.multiply(STEADY, cores))) for cores in (1, 7.6))
+    assert idle.cpu_efficiency < 0.3 < 0.8 < busy.cpu_efficiency
+    assert (idle.suggested_cpus <= 4, busy.suggested_cpus) == (True, None)
+
+
+def test_a_size_hint_tells_large_inputs_from_small():
+    hints = ["walltime=size:1", "walltime=size:40"]
+    own = runs([600, 5 * HOUR] * 10, comment=hints * 10)
+    small, large = (told(own, comment=hint) for hint in hints)
+    assert small.typical_s == pytest.approx(600, rel=0.2)
+    assert large.typical_s == pytest.approx(5 * HOUR, rel=0.2)
+    assert large.suggested_s > 5 * HOUR
+
+
+def test_a_large_array_gets_more_cautious_advice():
+    assert told(runs(STEADY), array_size=5000).suggested_s > told(runs(STEADY)).suggested_s
+
+
+def test_a_name_stays_text_on_the_terminal():
+    name = "a\x1b[2J\nb\u202e"
+    lines = advice_lines(ASKED, told(runs(STEADY, name=name), name=name))
+    assert "a?[2J?b?" in lines[-1]
+
+
+@pytest.mark.parametrize(
+    "retrained", [True, False], ids=["everyone follows", "the first to follow"]
+)
+def test_a_user_who_follows_the_advice_for_months_keeps_the_promised_risk(retrained):
+    """Each timeout hides how long the job needed, which could drag the advice ever lower."""
+    random, users, days = np.random.default_rng(0), 24, 120
+    usual_s, spreads = np.exp(random.uniform(7, 9, users)), random.uniform(0.1, 0.6, users)
+    names, limits_s = [f"user{place}" for place in range(users)], [20 * HOUR] * users
+    jobs, outcomes = runs([1])[:0], []
+    forecaster = Forecaster(None if retrained else model(), jobs, SETTINGS)
+    for day in range(days):
+        now = END + day * DAY
+        if retrained and day % 14 == 7:
+            forecaster.with_model(train(jobs, SETTINGS, now))
+        for user, name in enumerate(names):
+            asked = replace(ASKED, user=name, limit_s=limits_s[user])
+            limits_s[user] = forecaster.forecast(asked, now, 20 * HOUR).suggested_s
+        needed_s = np.ceil(usual_s * np.exp(spreads * random.normal(size=users)))
+        held_s, late = np.minimum(needed_s, limits_s), needed_s > limits_s
+        today = runs(
+            held_s, now, submit=now, start=now, end=now + held_s, user=names, limit_s=limits_s,
+            state=np.where(late, "TIMEOUT", "COMPLETED"),
+        )  # fmt: skip
+        forecaster.observe(today)
+        jobs = joined(jobs, today)
+        outcomes.append((late.mean(), np.median(limits_s / usual_s)))
+    late, padding = np.transpose(outcomes)
+    assert max(late[7:60].mean(), late[60:].mean()) <= 0.06
+    assert padding[-30:].mean() < 3
+
+
+@pytest.mark.parametrize(
+    "jobs",
+    [
+        runs([100]),
+        runs(STEADY),
+        runs([12 * HOUR] * 9, state="TIMEOUT"),
+        runs(STEADY, state="FAILED"),
+    ],
+    ids=["one job", "one user", "all timeouts", "all failures"],
+)
+def test_a_tiny_or_wholly_censored_history_never_cuts_a_job_short(jobs):
+    found = Forecaster(train(jobs, SETTINGS), jobs, SETTINGS).forecast(ASKED, jobs.end.max() + 9)
+    assert found.suggested_s >= jobs.elapsed_s.max()
+    assert (found.suggested_s < 12 * HOUR) == ((jobs.state == "COMPLETED").sum() > 1)
+
+
+@pytest.mark.parametrize("jobs", [runs([1])[:0], runs([100], end=np.nan, state="RUNNING")])
+def test_training_needs_an_ended_job(jobs):
+    with pytest.raises(WalltimeError, match="nothing to learn from"):
+        train(jobs, SETTINGS)
