@@ -54,14 +54,21 @@ def duration_s(text: str, bare_s: int = 1) -> float:
     return whole + float("0." + fraction[1:]) if fraction else float(whole)
 
 
+def whole_duration_s(text: str, bare_s: int = 1) -> float:
+    """Refuses a bare fraction: a spreadsheet shows 01:00:00 as 0.0417, in days."""
+    if ":" not in text and "-" not in text and count(text) % 1 > 0:
+        raise ValueError(text)
+    return duration_s(text, bare_s)
+
+
 def limit_s(text: str) -> float:
     """A time limit in any of its six forms, where a bare number is minutes. No limit is inf."""
     word = text.lower()
-    if word in ("unlimited", "infinite", "-1", "4294967295"):
+    if word in ("unlimited", "infinite", "infinity", "inf", "-1", "4294967295"):
         return math.inf
     if word.startswith("partition") or word == "4294967294":
         return math.nan
-    return duration_s(text, bare_s=60)
+    return whole_duration_s(text, bare_s=60)
 
 
 def memory_mb(text: str, bare_mb: float = 1) -> float:

@@ -107,6 +107,8 @@ def _directives(script: str) -> dict[str, str]:
             lines = file.read(_HEAD_BYTES).split("\n")
     except OSError as error:
         raise WalltimeError(f"cannot read the script {script}: {error.strerror}") from None
+    if not any(line.strip() for line in lines):
+        raise WalltimeError(f"{script} is empty, so sbatch would refuse it")
     if any("\0" in line for line in lines[:2]):
         raise WalltimeError(f"{script} is not a text file in UTF-8, so sbatch would refuse it")
     words: list[str] = []

@@ -12,14 +12,20 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from ingest.errors import WalltimeError
-from ingest.formats.mending import INNER_BREAK, INNER_DELIMITER, Layout
+from ingest.formats.mending import (
+    INNER_BREAK,
+    INNER_DELIMITER,
+    MAX_LINES,
+    Layout,
+    without_inner_delimiters,
+)
 from ingest.formats.text import MAX_FIELDS
+from ingest.records.clock import MOMENTS
 from ingest.records.fields import FIELDS, check_fields, field_named
 from ingest.tally import Tally
 
 _SEPARATORS = "|,;\t\x1f"
 _STAND_IN = "\x01"  # for a delimiter that is not one byte
-_LOOK_BACK_LINES = 1000
 _ANY_FIELD = re.compile("|".join(sorted(FIELDS, key=len, reverse=True)), re.IGNORECASE)
 
 
@@ -37,7 +43,10 @@ def as_header(line: str, delimiter: str | None) -> Header:
     """The reading of a line that finds the most field names. Any text may separate them."""
     names = itertools.islice(_ANY_FIELD.finditer(line), MAX_FIELDS)
     gaps = Counter(line[a.end() : b.start()] for a, b in itertools.pairwise(names))
-    choices = [delimiter] if delimiter else [*_SEPARATORS, *(gap for gap, _ in gaps.most_common(5))]
+    # The first wins a tie, as ;|; must over |. Quotes and padding are no part of a delimiter.
+    usual = [gap for gap, _ in gaps.most_common(5)]
+    bare = [gap for gap in usual[:1] if not re.search(r'[" \w]', gap)]
+    choices = [delimiter] if delimiter else [*bare, *_SEPARATORS, *usual]
     readings = (
         Header(list(map(field_named, line.split(choice, MAX_FIELDS))), choice, line)
         for choice in filter(None, choices)
@@ -47,7 +56,7 @@ def as_header(line: str, delimiter: str | None) -> Header:
 
 def guess_delimiter(lines: Sequence[str], fields: int) -> str:
     """For an export without a header. After `sacct -p`, each line ends in its delimiter."""
-    bare = [re.sub('"[^"]*"', "", line) for line in lines]
+    bare = list(map(without_inner_delimiters, lines))
     endings = [bare[0][-length:] for length in range(32, 0, -1) if bare[0]]
 
     def lines_that_fit(choice: str) -> int:
@@ -66,8 +75,8 @@ def with_trailing_field(header: Header, lines: Sequence[str]) -> Header:
     """Where lines end in a delimiter that the header lacks, one more field, without a name."""
     trailing = [
         line.rstrip(" ").endswith(header.delimiter)
-        and line.count(header.delimiter) >= len(header.names)
-        for line in lines
+        and line.count(header.delimiter) == len(header.names)
+        for line in map(without_inner_delimiters, lines)
         if header.delimiter in line
     ]
     return (
@@ -86,21 +95,21 @@ def read_delimited(blocks: Iterable[str], header: Header, tally: Tally) -> Itera
     carried = ""
     for block in blocks:
         if heading:  # exports are often joined with cat
-            block = block.removeprefix(f"{heading}\n").replace(f"\n{heading}\n", "\n")
+            block = block.replace("\ufeff", "").replace(f"{heading}\n", "")
         if byte != delimiter:
             block = block.replace(_STAND_IN, "\ufffd").replace(delimiter, _STAND_IN)
         if carried:
             cut = _first_record(block, layout)
-            yield _parse(carried + block[:cut], layout, delimiter, quoted, tally)
+            yield _parse(carried + block[:cut], layout, delimiter, tally)
             block = block[cut:]
         carried = block
-    yield _parse(carried, layout, delimiter, quoted, tally)
+    yield _parse(carried, layout, delimiter, tally)
 
 
 def _first_record(block: str, layout: Layout) -> int:
     """Where the block's first whole record starts: lines before it may end the last block's."""
     start = 0
-    for _ in range(_LOOK_BACK_LINES):
+    for _ in range(MAX_LINES):
         end = block.find("\n", start)
         if end < 0:
             return len(block)
@@ -110,21 +119,29 @@ def _first_record(block: str, layout: Layout) -> int:
     return 0
 
 
-def _parse(block: str, layout: Layout, delimiter: str, quoted: bool, tally: Tally) -> pa.Table:
-    # Arrow takes a quote only straight after a delimiter, and only if told to expect quotes.
-    openings = [f'{layout.delimiter} "'] if quoted else [f'{layout.delimiter}"', '\n"']
-    if '"' not in block or not any(opening in block for opening in openings):
+def _parse(block: str, layout: Layout, delimiter: str, tally: Tally) -> pa.Table:
+    if '"' not in block or _arrow_reads_quotes(block, layout):
         with suppress(pa.ArrowInvalid):
-            return without_empty_rows(_split(block, layout, quoted))
+            return _checked(_split(block, layout, layout.quoted))
     records = _split(layout.mend(block, tally), layout, quoted=False)
     for inner, original in ((INNER_DELIMITER, delimiter), (INNER_BREAK, "\n")):
         columns = [pc.replace_substring(column, inner, original) for column in records.columns]
         records = pa.table(columns, names=records.column_names)
-    return without_empty_rows(records)
+    return _checked(records)
 
 
-def without_empty_rows(records: pa.Table) -> pa.Table:
-    """Spreadsheets leave rows of bare separators."""
+def _arrow_reads_quotes(block: str, layout: Layout) -> bool:
+    """It takes a quote only straight after a delimiter, and reads an open one to the end."""
+    if layout.quoted:
+        return f'{layout.delimiter} "' not in block and block.count('"') % 2 == 0
+    return not layout.opens_quote(block)
+
+
+def _checked(records: pa.Table) -> pa.Table:
+    """Without the rows of bare separators that spreadsheets leave."""
+    moments = [records[name] for name in MOMENTS if name in records.column_names]
+    if pc.any(pc.is_in(moments[0], pa.array(FIELDS))).as_py():
+        raise WalltimeError("has a second header, with other columns. Ingest each export by itself")
     lengths = [pc.binary_length(column) for column in records.columns]
     filled = pc.greater(pc.max_element_wise(*lengths), 0)
     return records if pc.all(filled).as_py() else records.filter(filled)

@@ -4,12 +4,14 @@ import itertools
 import re
 from collections.abc import Sequence
 
+from ingest.errors import WalltimeError
 from ingest.records.fields import FIELDS
 from ingest.tally import Tally
 
 # Unicode's noncharacters stand in for a delimiter and a line break that belong to a value.
 INNER_DELIMITER, INNER_BREAK = "\ufdd0", "\ufdd1"
 _MAX_SURPLUS = 2000  # delimiters within the values of one record
+MAX_LINES = 2000  # of one record; and of lines in a row that belong to none
 _MAX_TRIES = 20  # to end a record, after it has fields enough
 
 _TYPED_BY_USERS = frozenset(("JobName", "SubmitLine", "Comment", "constraints"))
@@ -46,11 +48,16 @@ _SHAPES = {
 _TRES_COMMA = re.compile(r"(billing=\d+),(?=cpu=)|(=[\w:.-]+),(?=(?!billing=|cpu=)[\w/:.-]+=)")
 
 
+def without_inner_delimiters(line: str) -> str:
+    """For counting fields before their layout is known."""
+    return _TRES_COMMA.sub(r"\1\2", re.sub('"[^"]*"', "_", line))
+
+
 class Layout:
     """The fields of a delimited export, in order."""
 
     def __init__(self, names: Sequence[str], delimiter: str, quoted: bool) -> None:
-        self.names, self.delimiter = names, delimiter
+        self.names, self.delimiter, self.quoted = names, delimiter, quoted
         self._shapes = [_SHAPES.get(name) for name in names]
         free = _TYPED_BY_USERS | _RARELY_ODD | (_COMMA_LISTS if delimiter == "," else frozenset())
         self._free = [name in free for name in names]
@@ -64,34 +71,33 @@ class Layout:
         """Whether a record starts here and needs no other line."""
         return self._fit(self._protect(line)) is not None
 
+    def opens_quote(self, text: str) -> bool:
+        return text.startswith('"') or f'{self.delimiter}"' in text or '\n"' in text
+
     def mend(self, block: str, tally: Tally) -> str:
         """The block with one record on each line, and exactly one delimiter between fields."""
-        lines = self._protect(block).removesuffix("\n").split("\n")
+        lines = self._protect(block).removesuffix("\n").removesuffix("\n```").split("\n")
         counts = [line.count(self.delimiter) for line in lines]
         needed = len(self.names) - 1
         records: list[str] = []
-        tail: list[str] = []  # more lines of the last record's last field
-        may_continue, row = False, 0
+        row = strays = 0
         while row < len(lines):
             record: str | None = lines[row]
             after = row + 1
             if counts[row] != needed or counts[min(after, len(lines) - 1)] != needed:
                 record, after = self._gather(lines, counts, row)
             if record is not None:
-                if tail:
-                    records[-1] += self._inner("\n".join(["", *tail]))
-                    tail.clear()
                 records.append(record)
-                may_continue = self._free[-1]
-            elif may_continue and not self._opens_record(lines[row]):
-                tail.append(lines[row])
+                strays = 0
             elif lines[row].strip(f" \t{self.delimiter}"):
                 shown = lines[row].replace(self.delimiter, "|").replace(INNER_DELIMITER, ",")
                 tally.reject("lines that cannot be put together into a record", shown)
-                may_continue = False
+                if (strays := strays + 1) > MAX_LINES:
+                    raise WalltimeError(
+                        f"has more than {MAX_LINES:,} lines in a row without its "
+                        f"{len(self.names)} fields, such as {shown[:80]!r}"
+                    )
             row = after
-        if tail:
-            records[-1] += self._inner("\n".join(["", *tail]))
         return "\n".join([*records, ""])
 
     def _inner(self, value: str) -> str:
@@ -99,16 +105,16 @@ class Layout:
 
     def _protect(self, text: str) -> str:
         """Hide the delimiters that are plainly inside a value."""
-        if '"' in text:
+        if '"' in text and (self.quoted or self.opens_quote(text)):
             text = self._quoted_field.sub(lambda m: self._inner(m[1].replace('""', '"')), text)
         if self.delimiter == ",":
             text = _TRES_COMMA.sub(rf"\1\2{INNER_DELIMITER}", text)
         return text
 
     def _opens_record(self, line: str) -> bool:
-        """Whether a line looks like a record that was cut short, or like most of one."""
+        """Whether a line looks like the start of a record, or like most of one."""
         pieces = line.split(self.delimiter, len(self.names))[:-1]
-        if len(pieces) >= max(len(self.names) / 2, 4):
+        if len(pieces) >= min(max(len(self.names) / 2, 4), len(self.names) - 1):
             return True
         shaped = [(s, p) for s, p in zip(self._shapes, pieces, strict=False) if s][:3]
         return bool(shaped) and all(shape.fullmatch(piece) for shape, piece in shaped)
@@ -116,12 +122,23 @@ class Layout:
     def _gather(self, lines: list[str], counts: list[int], first: int) -> tuple[str | None, int]:
         """The record that starts on a line, if one does, and the line after it."""
         needed, found, tries = len(self.names) - 1, 0, 0
-        if counts[first] or (self._free[0] and not self._free[-1] and lines[first]):
-            for last in range(first, len(lines)):
-                if last > first and counts[last] >= needed and self._fit(lines[last]):
+        opens_with_text = self._free[0] and not self._free[-1] and lines[first].strip()
+        is_text = opens_with_text and not self._opens_record(lines[first])
+        if counts[first] or opens_with_text:
+            for last in range(first, min(first + MAX_LINES, len(lines))):
+                if (
+                    last > first
+                    and counts[last] >= needed
+                    and not is_text
+                    and self._fit(lines[last])
+                ):
                     break
                 found += counts[last]
-                if found >= needed and counts[last]:
+                if self._free[-1]:  # the last value runs on to the next record
+                    may_end = last + 1 == len(lines) or self._opens_record(lines[last + 1])
+                else:
+                    may_end = counts[last] > 0
+                if found >= needed and may_end:
                     if record := self._fit("\n".join(lines[first : last + 1])):
                         return record, last + 1
                     if (tries := tries + 1) == _MAX_TRIES:

@@ -11,7 +11,8 @@ from ingest.errors import WalltimeError
 from ingest.records.fields import as_records
 from ingest.tally import Tally
 
-OPENING = re.compile(r'\s*(\{\s*"|\[\s*[{\]])')
+# slurmrestd on standard output, and curl -i, put the HTTP header first.
+OPENING = re.compile(r'(HTTP/(.+\n)+)?\s*(\{\s*"|\[\s*[{\]])')
 MAX_JOB_CHARACTERS = 256 << 20  # a job with 20,000 steps
 _JOB_LIST = re.compile(r'"jobs"\s*:\s*\[')
 _GAP = re.compile(r"[\s,]*")
@@ -133,7 +134,13 @@ def _records(job: Json) -> list[Json]:
         "AllocTRES": _tres(tres.get("allocated")),
         "TotalCPU": f"{_cpu_time(job['time']):.3f}",
     }
-    return [record, *(_step(job_id, step) for step in job.get("steps") or ())]
+    steps = [_step(job_id, step) for step in job.get("steps") or ()]
+    if record["Start"] and record["Start"] == record["Eligible"]:  # as 21.08 has it for every job
+        if record["End"]:
+            record["Start"] = record["End"] - record["ElapsedRaw"] - (record["Suspended"] or 0)
+        elif steps:
+            record["Start"] = steps[0]["Start"]
+    return [record, *steps]
 
 
 def _step(job_id: str, step: Json) -> Json:
@@ -146,6 +153,7 @@ def _step(job_id: str, step: Json) -> Json:
         "Start": _number(step["time"].get("start")),
         "End": _number(step["time"].get("end")),
         "TotalCPU": f"{_cpu_time(step['time']):.3f}",
+        "AllocTRES": _tres(tres.get("allocated")),
         "NTasks": step["tasks"]["count"],
         "NNodes": step["nodes"]["count"],
         "NodeList": step["nodes"].get("range"),

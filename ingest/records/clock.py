@@ -22,7 +22,7 @@ _EPOCH = datetime(1970, 1, 1)
 _NUMERIC_DATE = re.compile(r"(\d\d?)([/.-])(\d\d?)\2\d\d(?:\d\d)?\b")
 _NUMBER = re.compile(r"[\d.,\s]+(?:[eE]\+?\d+)?")
 _IS_ABSOLUTE = r"^[\d.,\s]{9,}([eE]\+?\d+)?$|:\d\d(\.\d+)? ?(Z|UTC|GMT|[+-]\d\d(:?\d\d)?)$"
-_SERIAL_DATE = r"^\d{5}[.,]\d+$"  # a spreadsheet's days since 1899
+_SERIAL_DATE = r"^\d{5}([.,]\d+)?$"  # a spreadsheet's days since 1899
 
 
 class Clock:

@@ -16,8 +16,8 @@ from ingest.records.clock import MOMENTS, Clock
 from ingest.tally import Tally
 
 _TEXTS = {
-    "cluster": "Cluster", "account": "Account", "partition": "Partition", "name": "JobName",
-    "work_dir": "WorkDir", "comment": "Comment",
+    "cluster": "Cluster", "account": "Account", "name": "JobName", "work_dir": "WorkDir",
+    "comment": "Comment",
 }  # fmt: skip
 # A job is not learned from with a wrong value in one of these. Elsewhere, unreadable is missing.
 _VITAL = (*MOMENTS, "ElapsedRaw", "Elapsed", "TimelimitRaw", "Timelimit", "ReqCPUS", "NNodes")
@@ -103,6 +103,8 @@ def _names(records: Cells) -> dict[str, pa.Array]:
     return names | {
         "job_id": records.text("JobID"),
         "user": pc.coalesce(*map(records.text, ("User", "UID", "Account"))),
+        # Of a list, which a waiting job shows, the first: as at submission.
+        "partition": records.words("Partition", lambda names: names.partition(",")[0]),
         "qos": pc.if_else(is_stub, None, records.text("QOS")),
         "name": pc.if_else(unnamed, None, names["name"]),
     }
@@ -118,13 +120,13 @@ def _is_any(states: pa.Array, *words: str) -> Mask:
 
 def _course(records: Cells, limit: Numbers, clock: Clock) -> dict[str, Numbers | pa.Array]:
     """When each job was submitted, ran and ended, and how."""
-    elapsed = records.counts(records.first_of("ElapsedRaw", "Elapsed"), spellings.duration_s)
+    elapsed = records.counts(records.first_of("ElapsedRaw", "Elapsed"), spellings.whole_duration_s)
     paused = np.nan_to_num(records.numbers("Suspended", spellings.duration_s))
     submit, eligible, start, end = clock.moments(records, elapsed + paused).values()
     states = records.words("State", spellings.state)
     is_open = _is_open(states)
     if "Start" not in records:
-        start = first_known(end - elapsed - paused, eligible, submit)
+        start = first_known(positive(end - elapsed - paused), eligible, submit)
     if "End" not in records:
         end = start + elapsed + paused
     end = np.where(
@@ -194,16 +196,19 @@ def _usage(
     records: Cells, steps: Cells, owners: usage.Owners, columns: dict[str, Numbers], clock: Clock
 ) -> dict[str, Numbers]:
     jobs, nodes = records.size, np.nan_to_num(columns["allocated_nodes"], nan=1)
-    granted = np.fmax(records.tres("AllocTRES", "mem", spellings.memory_mb), columns["mem_mb"])
+    memory_mb = np.fmax(records.tres("AllocTRES", "mem", spellings.memory_mb), columns["mem_mb"])
+    granted = usage.Granted(
+        first_known(columns["allocated_cpus"], columns["cpus"]), nodes, memory_mb
+    )
     cpu_s = usage.cpu_seconds(records)
     of_steps = usage.cpu_seconds(steps, only=np.isnan(cpu_s)[owners])
     percent = usage.most_by_job(usage.gpu_percent(steps), owners, jobs)
     return {
         "cpu_s": first_known(cpu_s, usage.sum_by_job(of_steps, owners, jobs)),
         "peak_mem_mb": first_known(
-            usage.peak_memory_mb(steps, owners, nodes, granted / nodes, clock),
+            usage.peak_memory_mb(steps, owners, granted, clock),
             # Some sites' exports have the steps' MaxRSS on the job's own row.
-            usage.peak_memory_mb(records, np.arange(jobs), nodes, granted / nodes, clock)
+            usage.peak_memory_mb(records, np.arange(jobs), granted, clock)
             if records.text("MaxRSS").null_count < jobs
             else np.full(jobs, np.nan),
         ),

@@ -2,6 +2,7 @@
 
 import re
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
@@ -15,6 +16,14 @@ Owners = NDArray[np.int64]  # each step's job, as a row number
 _used_mb = partial(spellings.memory_mb, bare_mb=1 / spellings.MB)
 _TASKS_OPTION = re.compile(r"\S*srun (?:-\S+ (?:[^-\s]\S* )?){0,20}?(?:-n ?|--ntasks[= ])(\d+)")
 _MEMORY = re.compile(r"(?:^|,)mem=([^,]*)")
+
+
+class Granted(NamedTuple):
+    """What each job had, over all its nodes."""
+
+    cpus: Numbers
+    nodes: Numbers
+    memory_mb: Numbers
 
 
 def cpu_seconds(cells: Cells, only: Mask | None = None) -> Numbers:
@@ -54,19 +63,24 @@ def gpu_percent(steps: Cells) -> Numbers:
     )
 
 
-def peak_memory_mb(
-    steps: Cells, owners: Owners, job_nodes: Numbers, granted_mb: Numbers, clock: Clock
-) -> Numbers:
+def peak_memory_mb(steps: Cells, owners: Owners, granted: Granted, clock: Clock) -> Numbers:
     """The most that one node of each job held at once; where that is uncertain, on the high side.
 
     Steps that overlap in time add up. The script's own processes (`batch`, `extern`) run beside
     all of them, though their peak may have come at another time: so a sum never exceeds
-    `granted_mb`, what the job had on one node.
+    what the job had on one node.
     """
+    job_cpus, job_nodes, job_mb = granted
     jobs = len(job_nodes)
     beside = steps.matches("JobID", r"\.[a-z]")
     nodes = np.nan_to_num(allocated(steps, "node", "NNodes", "AllocNodes", "ReqNodes"), nan=1)
-    step_mb, unknown = _on_fullest_node(steps, beside, nodes)
+    cpus = allocated(steps, "cpu", "AllocCPUS", "NCPUS", "ReqCPUS")
+    # Slurm fills one node before the next, and the batch step shows what the first one got.
+    first = most_by_job(np.where(steps.matches("JobID", r"\.batch"), cpus, np.nan), owners, jobs)
+    part = first / job_cpus
+    part = np.where(part < 1, np.fmax(part, (1 - part) / np.fmax(job_nodes - 1, 1)), 0)
+    fullest = np.fmax(1 / nodes, np.where(nodes == job_nodes[owners], part[owners], 0))
+    step_mb, unknown = _on_fullest_node(steps, beside, cpus > nodes, nodes, fullest)
     at_once = most_by_job(np.where(beside, np.nan, step_mb), owners, jobs)
     launched = ~beside & ~np.isnan(step_mb)
     several = launched & (np.bincount(owners, launched, jobs) > 1)[owners]
@@ -79,12 +93,19 @@ def peak_memory_mb(
         stacked = _held_at_start(step_mb[several] * (places >= 0), of_job << 32 | places, *span)
         at_once = np.fmax(at_once, most_by_job(np.fmax(spread, stacked), of_job, jobs))
     total = np.nansum([at_once, sum_by_job(np.where(beside, step_mb, 0), owners, jobs)], axis=0)
-    peak = np.fmax(np.fmin(total, granted_mb), most_by_job(step_mb, owners, jobs))
+    peak = np.fmax(
+        np.fmin(total, job_mb * np.fmax(part, 1 / job_nodes)), most_by_job(step_mb, owners, jobs)
+    )
     return np.where(np.bincount(owners, unknown, jobs) > 0, np.nan, positive(peak))
 
 
-def _on_fullest_node(steps: Cells, beside: Mask, nodes: Numbers) -> tuple[Numbers, Mask]:
-    """MaxRSS is one task's peak, and a node may hold many tasks. Also: where we cannot tell."""
+def _on_fullest_node(
+    steps: Cells, beside: Mask, spare_cpus: Mask, nodes: Numbers, fullest: Numbers
+) -> tuple[Numbers, Mask]:
+    """MaxRSS is one task's peak, and the fullest node holds the share `fullest` of the tasks.
+
+    Also gives where we cannot tell.
+    """
     if "MaxRSS" in steps:
         largest = positive(steps.counts("MaxRSS", lambda text: _used_mb(text) * spellings.MB))
         largest /= spellings.MB
@@ -92,18 +113,17 @@ def _on_fullest_node(steps: Cells, beside: Mask, nodes: Numbers) -> tuple[Number
         largest = positive(steps.numbers("TRESUsageInMax", _memory_in_usage))
     tasks = np.where(beside, 1, positive(steps.counts("NTasks")))
     if np.isnan(tasks).any():
-        cpus = allocated(steps, "cpu", "AllocCPUS", "NCPUS", "ReqCPUS")
         tasks = first_known(
             tasks,
             steps.numbers("SubmitLine", _tasks_asked, only=np.isnan(tasks)),
-            np.where(cpus > nodes, np.nan, nodes),
+            np.where(spare_cpus, np.nan, nodes),
         )
     shared = ~(tasks <= nodes) | np.isnan(largest)
     total = first_known(
         positive(steps.numbers("TRESUsageInTot", _memory_in_usage, only=shared)),
         positive(steps.numbers("AveRSS", _used_mb, only=shared)) * tasks,
     )
-    peak = np.fmin(largest * np.ceil(tasks / nodes), total)
+    peak = np.fmin(largest * np.ceil(np.round(tasks * fullest, 6)), total)
     return peak, np.isnan(peak) & ~np.isnan(largest)
 
 

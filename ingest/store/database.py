@@ -29,9 +29,12 @@ class Database:
         self.is_sqlite = url.get_backend_name() == "sqlite"
         shown = url.set(query={}).render_as_string(hide_password=True)
         self.name = str(url.database) if self.is_sqlite else shown
-        waits = (
+        options: dict[str, object] = dict(
             {"timeout": _SQLITE_WAIT_S} if self.is_sqlite else {"connect_timeout": _CONNECT_WAIT_S}
         )
+        options = {key: wait for key, wait in options.items() if key not in url.query}
+        if url.get_driver_name() == "pymysql" and url.password:
+            options["password"] = url.password.encode()  # PyMySQL would send it as Latin-1
         # A driver refuses an option in the URL that it does not know with Python's own errors.
         self._failures: tuple[type[Exception], ...] = (
             sa.exc.SQLAlchemyError,
@@ -45,7 +48,7 @@ class Database:
                 poolclass=sa.NullPool,
                 paramstyle="qmark" if self.is_sqlite else "format",
                 hide_parameters=True,
-                connect_args={key: wait for key, wait in waits.items() if key not in url.query},
+                connect_args=options,
                 **({} if self.is_sqlite else {"isolation_level": "READ COMMITTED"}),
             )
         with self.reading() as connection:

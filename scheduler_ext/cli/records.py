@@ -71,8 +71,8 @@ def ingest_jobs(
         typer.echo(json.dumps(counts | changes | {"lacking": sorted(tally.lacking)}))
         return
     typer.echo(
-        f"Read {tally.rows_read:,} rows: kept {tally.kept:,} jobs, folded {tally.steps:,} steps "
-        f"into them, set aside {tally.set_aside.total():,}."
+        f"Read {tally.rows_read:,} rows: kept {tally.kept:,} job records, folded {tally.steps:,} "
+        f"steps into them, set aside {tally.set_aside.total():,}."
     )
     for reason in tally.reasons():
         typer.echo(f"  {reason}")
