@@ -10,7 +10,7 @@ from ingest.tally import Tally
 
 # Unicode's noncharacters stand in for a delimiter and a line break that belong to a value.
 INNER_DELIMITER, INNER_BREAK = "\ufdd0", "\ufdd1"
-_MAX_SURPLUS = 2000  # delimiters within the values of one record
+_MAX_SURPLUS = 500  # delimiters within the values of one record
 MAX_LINES = 2000  # of one record; and of lines in a row that belong to none
 _MAX_TRIES = 20  # to end a record, after it has fields enough
 
@@ -62,10 +62,8 @@ class Layout:
         free = _TYPED_BY_USERS | _RARELY_ODD | (_COMMA_LISTS if delimiter == "," else frozenset())
         self._free = [name in free for name in names]
         self._likely = [name in _TYPED_BY_USERS for name in names]
-        edge, content = re.escape(delimiter), '[^"]' if quoted else r'[^"\n]'
-        self._quoted_field = re.compile(
-            rf'(?<![^{edge}\n]) *"((?:{content}++|"")*+)" *(?![^{edge}\n])'
-        )
+        edge = re.escape(delimiter)
+        self._quoted_field = re.compile(rf'(?<![^{edge}\n]) *"((?:[^"]++|"")*+)" *(?![^{edge}\n])')
 
     def is_record(self, line: str) -> bool:
         """Whether a record starts here and needs no other line."""
@@ -106,10 +104,16 @@ class Layout:
     def _protect(self, text: str) -> str:
         """Hide the delimiters that are plainly inside a value."""
         if '"' in text and (self.quoted or self.opens_quote(text)):
-            text = self._quoted_field.sub(lambda m: self._inner(m[1].replace('""', '"')), text)
+            text = self._quoted_field.sub(self._unquote, text)
         if self.delimiter == ",":
             text = _TRES_COMMA.sub(rf"\1\2{INNER_DELIMITER}", text)
         return text
+
+    def _unquote(self, field: re.Match[str]) -> str:
+        """sacct quotes nothing, so two stray quotes must not hide the jobs between them."""
+        if not self.quoted and any(map(self._opens_record, field[1].split("\n")[1:])):
+            return field[0]
+        return self._inner(field[1].replace('""', '"'))
 
     def _opens_record(self, line: str) -> bool:
         """Whether a line looks like the start of a record, or like most of one."""
@@ -121,30 +125,27 @@ class Layout:
 
     def _gather(self, lines: list[str], counts: list[int], first: int) -> tuple[str | None, int]:
         """The record that starts on a line, if one does, and the line after it."""
-        needed, found, tries = len(self.names) - 1, 0, 0
+        needed, found, tries, has_fit = len(self.names) - 1, 0, 0, False
         opens_with_text = self._free[0] and not self._free[-1] and lines[first].strip()
         is_text = opens_with_text and not self._opens_record(lines[first])
-        if counts[first] or opens_with_text:
-            for last in range(first, min(first + MAX_LINES, len(lines))):
-                if (
-                    last > first
-                    and counts[last] >= needed
-                    and not is_text
-                    and self._fit(lines[last])
-                ):
-                    break
-                found += counts[last]
-                if self._free[-1]:  # the last value runs on to the next record
-                    may_end = last + 1 == len(lines) or self._opens_record(lines[last + 1])
-                else:
-                    may_end = counts[last] > 0
-                if found >= needed and may_end:
-                    if record := self._fit("\n".join(lines[first : last + 1])):
-                        return record, last + 1
-                    if (tries := tries + 1) == _MAX_TRIES:
-                        break
         # A whole line with an odd value is left for the conversion, which names the value.
-        return lines[first] if counts[first] == needed else None, first + 1
+        longest = lines[first] if counts[first] == needed else None, first + 1
+        if not (counts[first] or opens_with_text):
+            return longest
+        for last in range(first, min(first + MAX_LINES, len(lines))):
+            if last > first and counts[last] >= needed and not is_text and self._fit(lines[last]):
+                break
+            found += counts[last]
+            if found < needed:
+                continue
+            next_opens = last + 1 == len(lines) or self._opens_record(lines[last + 1])
+            if next_opens if self._free[-1] else counts[last]:
+                if record := self._fit("\n".join(lines[first : last + 1])):
+                    longest, has_fit = (record, last + 1), True
+                tries += 1
+            if (has_fit and next_opens) or tries == _MAX_TRIES or found > needed + _MAX_SURPLUS:
+                break
+        return longest
 
     def _fit(self, text: str) -> str | None:
         """The text as one clean record, if there is just one way to read the fields that we use."""

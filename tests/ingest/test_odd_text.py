@@ -44,6 +44,17 @@ def test_an_odd_name_is_kept_wherever_its_column_is(read, name, place):
     assert read(three_jobs(order, JobName=name)).jobs.name.tolist() == ["fit", name, "fit"]
 
 
+def test_a_name_whose_first_line_completes_a_record_shifts_nothing(read):
+    order = [name for name in JOB if name != "User"] + ["User"]
+    job = read(three_jobs(order, JobName="a|b\nc")).jobs.iloc[1]
+    assert (job["name"], job.user) == ("a|b\nc", "ann")
+
+
+def test_two_stray_quotes_hide_no_job_between_them(read):
+    jobs = read(export({"JobName": '"a'}, {"JobID": 2}, {"JobID": 3, "JobName": 'b"'})).jobs
+    assert jobs.name.tolist() == ['"a', "fit", 'b"']
+
+
 def test_constraints_with_a_bar_do_not_pass_for_a_comment(read):
     jobs = read(export({"Comment": "", "Constraints": "intel|amd", "Account": "lab"})).jobs
     assert jobs.comment.isna().tolist() == [True] and jobs.account[0] == "lab"
