@@ -16,6 +16,7 @@ from abrsf.trees import NODE, Trees, find_leaves
 MISSING_KEY = np.float32(1e9)
 NUMERIC_REACH = np.float32(1e6)
 _LOWEST_LOGIT = np.float32(-30)  # no weight is 0, so Beran's risk sets are never empty
+_NEXT_TO_NOTHING = np.float32(1e-30)
 
 
 class Keys(NamedTuple):
@@ -118,71 +119,88 @@ def attend(forest: Forest, query: NDArray[np.float32], out: Attended) -> None:
     """Fill `out` for one row of features."""
     find_leaves(forest.trees, query, out.leaves)
     write_keys(forest.keys, query, out.query_keys)
-    count = 0
+    nodes, leaf_rows, rows, count = forest.trees.nodes, forest.trees.rows, out.rows, 0
     for tree in range(len(out.leaves)):
-        leaf = forest.trees.nodes[out.leaves[tree]]
+        leaf = nodes[np.uint32(out.leaves[tree])]
         for place in range(leaf["size"]):
-            out.rows[count + place] = forest.trees.rows[leaf["first"] + place]
+            rows[np.uint32(count + place)] = leaf_rows[np.uint32(leaf["first"] + place)]
         count += leaf["size"]
         out.starts[tree + 1] = count
     _weigh(forest, out)
     _beran(forest.events, out)
 
 
+# Unsigned indices, here and above, spare numba the test for negative ones.
 @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 def _weigh(forest: Forest, out: Attended) -> None:
-    row_keys, reach, query, weights = (
-        forest.row_keys,
-        forest.keys.reach,
-        out.query_keys,
-        out.weights,
-    )
-    for entry in range(out.starts[-1]):
-        row, distance = np.uint32(out.rows[entry]), np.float32(0)
+    row_keys, reach, sharpness = forest.row_keys, forest.keys.reach, forest.leaf_sharpness
+    query, starts, rows, weights = out.query_keys, out.starts, out.rows, out.weights
+    for entry in range(starts[-1]):
+        row, distance = np.uint32(rows[entry]), np.float32(0)
         for key in range(len(query)):
             difference = key_difference(row_keys[row, key], query[key], reach[key])
-            distance += forest.leaf_sharpness[key] * difference * difference
+            distance += sharpness[key] * difference * difference
         weights[entry] = distance
-    out.misfits[:] = 0
+    _softmin(weights, starts)
+    misfits = out.misfits
+    misfits[:] = 0
     for tree in range(len(out.leaves)):
-        _softmin(weights, out.starts[tree], out.starts[tree + 1])
-        for entry in range(out.starts[tree], out.starts[tree + 1]):
-            row, weight = np.uint32(out.rows[entry]), weights[entry]
+        for entry in range(np.uint32(starts[tree]), np.uint32(starts[tree + 1])):
+            row, weight = np.uint32(rows[entry]), weights[entry]
             for key in range(len(query)):
                 difference = key_difference(row_keys[row, key], query[key], reach[key])
-                out.misfits[tree, key] += weight * difference
+                misfits[tree, key] += weight * difference
         distance = np.float32(0)
         for key in range(len(query)):
-            distance += forest.tree_sharpness[key] * out.misfits[tree, key] ** 2
+            distance += forest.tree_sharpness[key] * misfits[tree, key] ** 2
         out.tree_weights[tree] = distance
-    _softmin(out.tree_weights, 0, len(out.leaves))
+    _softmin(out.tree_weights, np.array([0, len(out.leaves)], np.int32))
+
+
+@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+def _softmin(values: NDArray[np.float32], starts: NDArray[np.int32]) -> None:
+    """Within each run of values from one start to the next."""
+    for run in range(len(starts) - 1):
+        least = values[starts[run]]
+        for place in range(np.uint32(starts[run]), np.uint32(starts[run + 1])):
+            least = min(least, values[place])
+        for place in range(np.uint32(starts[run]), np.uint32(starts[run + 1])):
+            values[place] -= least
+    for place in range(starts[-1]):
+        values[place] = _exp(max(-values[place], _LOWEST_LOGIT))
+    for run in range(len(starts) - 1):
+        total = np.float32(0)
+        for place in range(np.uint32(starts[run]), np.uint32(starts[run + 1])):
+            total += values[place]
+        for place in range(np.uint32(starts[run]), np.uint32(starts[run + 1])):
+            values[place] /= total
 
 
 @njit(cache=True, nogil=True, inline="always")
-def _softmin(values: NDArray[np.float32], start: int, stop: int) -> None:
-    least, total = values[start], np.float32(0)
-    for place in range(np.uint32(start), np.uint32(stop)):
-        least = min(least, values[place])
-    for place in range(np.uint32(start), np.uint32(stop)):
-        values[place] = np.exp(max(least - values[place], _LOWEST_LOGIT))
-        total += values[place]
-    for place in range(np.uint32(start), np.uint32(stop)):
-        values[place] /= total
+def _exp(logit: np.float32) -> float:
+    """Taylor's series of a 256th, squared eight times: unlike np.exp, this vectorises."""
+    x = logit / 256.0
+    power = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x / 120))))
+    for _ in range(8):
+        power *= power
+    return power
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def _beran(events: NDArray[np.bool_], out: Attended) -> None:
-    """The product-limit form, rearranged: a censored row hands its weight on to the later ones."""
+    """The product-limit form, rearranged: a censored row hands its weight on to the later ones.
+
+    Without branches, since which rows are censored cannot be predicted.
+    """
+    starts, rows, weights, masses = out.starts, out.rows, out.weights, out.masses
     for tree in range(len(out.leaves)):
-        start, stop = out.starts[tree], out.starts[tree + 1]
-        later = 0.0
-        for entry in range(stop - 1, start - 1, -1):  # summed from the end, where it is small
-            out.masses[np.uint32(entry)] = later
-            later += out.weights[np.uint32(entry)]
+        later = _NEXT_TO_NOTHING
+        for place in range(starts[tree + 1] - 1, starts[tree] - 1, -1):
+            entry = np.uint32(place)  # summed from the end, where it is small
+            masses[entry] = weights[entry] / later
+            later += weights[entry]
         inflation = 1.0
-        for entry in range(np.uint32(start), np.uint32(stop)):
-            if events[np.uint32(out.rows[entry])]:
-                out.masses[entry] = inflation * out.weights[entry]
-            else:
-                inflation *= 1.0 + out.weights[entry] / out.masses[entry]
-                out.masses[entry] = 0
+        for entry in range(np.uint32(starts[tree]), np.uint32(starts[tree + 1])):
+            event, handed_on = np.float32(events[np.uint32(rows[entry])]), masses[entry]
+            masses[entry] = event * weights[entry] * inflation
+            inflation *= 1 + (1 - event) * handed_on

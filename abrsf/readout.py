@@ -31,14 +31,15 @@ def write_curves(
     row_bins: NDArray[np.uint32],
 ) -> None:
     """Survival at each point of a grid. A row's bin is the first point at or after its time."""
+    starts, rows, masses = attended.starts, attended.rows, attended.masses
     for query in range(len(queries)):
         attend(forest, queries[query], attended)
         curve = out[query]
         curve[:] = 0
         for tree in range(len(attended.leaves)):
             share = attended.tree_weights[tree]
-            for entry in range(attended.starts[tree], attended.starts[tree + 1]):
-                curve[row_bins[attended.rows[entry]]] += share * attended.masses[entry]
+            for entry in range(np.uint32(starts[tree]), np.uint32(starts[tree + 1])):
+                curve[row_bins[np.uint32(rows[entry])]] += share * masses[entry]
         surviving = 1.0
         for point in range(len(curve)):
             surviving -= curve[point]

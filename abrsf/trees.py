@@ -49,9 +49,9 @@ def find_leaves(trees: Trees, query: NDArray[np.float32], leaves: NDArray[np.int
     while descending:
         descending = False
         for tree in range(len(leaves)):
-            node = nodes[leaves[tree]]
+            node = nodes[np.uint32(leaves[tree])]
             splits = node["feature"] != LEAF
-            value = query[max(node["feature"], 0)]
+            value = query[np.uint32(max(node["feature"], 0))]
             right = (value > node["threshold"]) | (
                 (value != value) & (node["size"] == MISSING_GOES_RIGHT)
             )
