@@ -1,5 +1,6 @@
 """The `walltime` command. Its modules import the libraries late, so that `--help` is instant."""
 
+import io
 import sys
 
 import typer
@@ -19,6 +20,8 @@ def walltime(state: StateOption = None) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a job's name may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="walltime")
     except (WalltimeError, OSError) as error:

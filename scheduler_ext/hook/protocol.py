@@ -8,7 +8,7 @@ from enum import StrEnum
 MAX_QUESTION_BYTES = 1 << 19
 MAX_TEXT_BYTES = 16_384
 _QUESTION_HEADER = re.compile(rb"WT1 +(\d+)\n")
-_QUESTION_HEADER_BYTES = 12
+_QUESTION_HEADER_BYTES, _REPLY_HEADER_BYTES = 12, 23
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 Question = dict[str, str]  # Slurm's names for a job's fields; one that is nil in Lua is absent
@@ -33,13 +33,10 @@ class Reply:
 
 def read_question(connection: socket.socket) -> Question:
     """Raises ValueError for anything but a whole question."""
-    with connection.makefile("rb") as stream:
-        header = _QUESTION_HEADER.fullmatch(stream.read(_QUESTION_HEADER_BYTES))
-        if not header or (size := int(header[1])) > MAX_QUESTION_BYTES:
-            raise ValueError(f"not a question of at most {MAX_QUESTION_BYTES} bytes")
-        if len(body := stream.read(size)) < size:
-            raise ValueError("the question is cut short")
-    words = body.decode(errors="surrogateescape").split("\0")
+    header = _QUESTION_HEADER.fullmatch(_receive(connection, _QUESTION_HEADER_BYTES))
+    if not header or (size := int(header[1])) > MAX_QUESTION_BYTES:
+        raise ValueError(f"not a question of at most {MAX_QUESTION_BYTES} bytes")
+    words = _receive(connection, size).decode(errors="surrogateescape").split("\0")
     return dict(zip(words[:-1:2], words[1::2], strict=True))
 
 
@@ -50,6 +47,14 @@ def ask(path: str, question: Question, timeout_s: float = 2) -> Reply:
         connection.settimeout(timeout_s)
         connection.connect(path)
         connection.sendall(b"WT1 %7d\n" % len(body) + body)
-        with connection.makefile("rb") as stream:
-            _, action, minutes, size = stream.readline().decode().split()
-            return Reply(Action(action), int(minutes), stream.read(int(size)).decode())
+        _, action, minutes, size = _receive(connection, _REPLY_HEADER_BYTES).decode().split()
+        return Reply(Action(action), int(minutes), _receive(connection, int(size)).decode())
+
+
+def _receive(connection: socket.socket, size: int) -> bytes:
+    received = b""
+    while len(received) < size:
+        if not (part := connection.recv(size - len(received))):
+            raise ValueError("the question or its reply is cut short")
+        received += part
+    return received

@@ -39,8 +39,11 @@ class Submission:
 
 
 def resolve(question: Question, site: Site, limits: Limits) -> Submission:
-    def text(*fields: str) -> str:
-        return as_recorded(next((question[field] for field in fields if field in question), ""))
+    def text(field: str, fallback: str = "") -> str:
+        return as_recorded(question.get(field) or question.get(fallback, ""))
+
+    def gpus_in(field: str) -> float:
+        return gpu_count(question[field]) if field in question else 0
 
     user, account = text("user_name"), text("account", "default_account").lower()
     names = text("partition") or site.default_partition
@@ -53,9 +56,9 @@ def resolve(question: Question, site: Site, limits: Limits) -> Submission:
     first = partitions[0]
     own_limit_s = _number(question, "time_limit") * 60
     nodes = _number(question, "min_nodes", 1) or 1
-    gpus = gpu_count(text("tres_per_job")) or max(
-        gpu_count(text("tres_per_node")) * nodes,
-        gpu_count(text("tres_per_task")) * _number(question, "num_tasks", 1),
+    gpus = gpus_in("tres_per_job") or max(
+        gpus_in("tres_per_node") * nodes,
+        gpus_in("tres_per_task") * _number(question, "num_tasks", 1),
     )
     cpus, mem_mb = _cpus_and_memory(question, first, nodes, gpus)
     comment = text("comment")
@@ -65,12 +68,12 @@ def resolve(question: Question, site: Site, limits: Limits) -> Submission:
         partition=first.name,
         name=text("name"),
         work_dir=text("work_dir"),
-        # A size hint that accounting drops would set the job apart from its own history.
+        # A size hint or GPUs that accounting drops would set the job apart from its own history.
         comment=comment if site.stores_comments else "",
         limit_s=_first_known(own_limit_s, first.default_s, min(first.max_s, max_wall_s)),
         cpus=cpus,
         nodes=nodes,
-        gpus=gpus or math.nan,
+        gpus=gpus if gpus and site.stores_gpus else math.nan,
         mem_mb=mem_mb,
         array_size=count_tasks(text("array_inx")),
     )

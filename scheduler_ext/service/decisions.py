@@ -196,7 +196,7 @@ class DecisionLog:
             " ORDER BY at DESC LIMIT ?",
             (
                 family,
-                answer.at if answer else 0,
+                answer.at - _DAY_S if answer else 0,
                 "_" not in job_id,
                 job_id,
                 f"{family}_",

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from policies import Policy
 from scheduler_ext.config import Stage
@@ -63,8 +63,8 @@ class QueueKeeper:
             wanted = [(plan.job, plan.change) for plan in plans]
         return self._updater.choose(wanted, config.service, now)
 
-    def send(self, changes: list[Change]) -> None:
-        self._updater.send(changes, self._state.config.service)
+    def send(self, changes: list[Change], pause: Callable[[float], None]) -> None:
+        self._updater.send(changes, self._state.config.service, pause)
         for field in ("site_factor", "time_min"):
             count = sum(getattr(change, field) is not None for change in changes)
             self._metrics.updates.labels(field).inc(count)

@@ -6,10 +6,11 @@ import re
 import time
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from forecast import Forecaster, Model, Settings, training_window
@@ -22,6 +23,7 @@ from scheduler_ext.slurm.queue import QueuedJob
 from scheduler_ext.slurm.site import Site
 from scheduler_ext.state import State
 
+HISTORY_JOBS = 250_000  # about 1 kB each; features read only the last few of each kind
 _DAY_S = 86_400
 _REBUILD_S = 7 * _DAY_S  # the history only grows, so it is read afresh this often
 _STANDARD_ERRORS = 2
@@ -136,7 +138,9 @@ class LiveModel:
     def _rebuild(self, settings: Settings) -> None:
         store = self._state.store()
         revision = store.revision()
-        forecaster = Forecaster(self._model, training_window(store, settings), settings)
+        window = replace(settings, window_jobs=min(settings.window_jobs, HISTORY_JOBS))
+        forecaster = Forecaster(self._model, training_window(store, window), settings)
+        pa.default_memory_pool().release_unused()
         forecaster.forecast(Request(), time.time())  # or every fork would load the kernels itself
         self._store, self._forecaster, self._revision = store, forecaster, revision
         self._outlooks.clear()

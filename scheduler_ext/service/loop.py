@@ -9,7 +9,7 @@ import sqlite3
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
 from ingest import WalltimeError
@@ -32,39 +32,47 @@ _log = logging.getLogger("walltime")
 
 def serve(state: State) -> None:
     """Run until SIGTERM or SIGINT. However it ends, our values come off the queue."""
-    stopping = False
-
-    def stop(*_: object) -> None:
-        nonlocal stopping
-        if not stopping:
-            stopping = True  # the exit is lost if it is raised inside a destructor or a callback
-            sys.exit(0)
-
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, stop)
+    pause = StopSignal().pause
     with only_service(state):
         try:
             with ExitStack() as resources:
-                service = Service(state, resources)
-                due = 0.0
-                while not stopping:
-                    time.sleep(max(due - time.monotonic(), 0))
+                service = Service(state, resources, pause)
+                while True:
                     started = time.monotonic()
                     service.poll()
                     _tell_watchdog()
                     period_s = state.config.service.poll_seconds
-                    due = max(started + period_s, time.monotonic() + period_s / 10)
+                    pause(max(started + period_s - time.monotonic(), period_s / 10))
         except sqlite3.Error as error:
             raise WalltimeError(f"the decision log in {state.folder}: {error}") from None
         finally:
-            stopping = True
             cleared = withdraw(CommandQueue(), Marks(state.marks_file))
             _log.info("stopped, and took our values off %d waiting jobs", cleared)
 
 
+class StopSignal:
+    """Ends the service at its next pause. An exit from the handler itself can be lost in a fork."""
+
+    def __init__(self) -> None:
+        self._received = False
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._receive)
+
+    def pause(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while not self._received and (left := end - time.monotonic()) > 0:
+            time.sleep(min(left, 0.2))
+        if self._received:
+            sys.exit(0)
+
+    def _receive(self, *_: object) -> None:
+        self._received = True
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a second Ctrl-C does not wait
+
+
 class Service:
-    def __init__(self, state: State, resources: ExitStack) -> None:
-        self._state, self._resources = state, resources
+    def __init__(self, state: State, resources: ExitStack, pause: Callable[[float], None]) -> None:
+        self._state, self._resources, self._pause = state, resources, pause
         self._policy = state.policy()
         self._metrics = Metrics()
         self._decisions = resources.enter_context(closing(DecisionLog(state)))
@@ -104,7 +112,7 @@ class Service:
         # Before the updates, so that the answerer knows which values are ours.
         self._renew_answerer()
         with self._step("updates"):
-            self._keeper.send(changes)
+            self._keeper.send(changes, self._pause)
         self._ingest.start_if_due()
         with self._step("metrics"):
             self._write_metrics()

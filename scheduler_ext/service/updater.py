@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from scheduler_ext.config import ServiceConfig
 from scheduler_ext.service.marks import IN_FLIGHT_S, SITE_FACTOR, TIME_MIN, Marks
@@ -38,10 +38,12 @@ class Updater:
         self._marks.save()
         return [change for _, change in due]
 
-    def send(self, changes: list[Change], config: ServiceConfig) -> None:
+    def send(
+        self, changes: list[Change], config: ServiceConfig, pause: Callable[[float], None]
+    ) -> None:
         batch, started = math.ceil(config.updates_per_second), time.monotonic()
         for first in range(0, len(changes), batch):
-            time.sleep(max(started + first / config.updates_per_second - time.monotonic(), 0))
+            pause(started + first / config.updates_per_second - time.monotonic())
             if time.monotonic() - started > config.poll_seconds + 1:
                 self._sent.clear()
                 return  # a slow controller: what the rest was decided on is out of date

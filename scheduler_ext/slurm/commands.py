@@ -31,7 +31,8 @@ def run(*command: str, script: str = "", check: bool = True) -> str:
     except subprocess.TimeoutExpired:
         raise WalltimeError(f"{command[0]} gave no answer in {TIMEOUT_S} s") from None
     if check and done.returncode:
-        raise WalltimeError(f"{command[0]} failed: {' '.join(done.stderr.split()):.300}")
+        said = " ".join((done.stderr or done.stdout).split())
+        raise WalltimeError(f"{command[0]} failed: {said:.300}")
     return done.stdout
 
 

@@ -59,6 +59,10 @@ class Site:
     def stores_comments(self) -> bool:
         return self.has("AccountingStoreFlags", "job_comment")
 
+    @property
+    def stores_gpus(self) -> bool:
+        return self.has("AccountingStorageTRES", "gres/gpu")
+
     def has(self, setting: str, word: str) -> bool:
         return word in self.settings.get(setting, "").lower()
 

@@ -83,7 +83,6 @@ def test_updates_are_written_down_first_limited_in_rate_and_guards_come_first(
     tmp_path, monkeypatch
 ):
     marks, queue, pauses = Marks(tmp_path / "marks.json"), Recorder(), []
-    monkeypatch.setattr(time, "sleep", pauses.append)
     monkeypatch.setattr(time, "monotonic", lambda: 0)
     wanted = [(QueuedJob(str(n), n, site_factor=0), Change(str(n), n)) for n in range(1, 100)]
     wanted += [(QueuedJob("0", 0, time_min=5), Change("0", time_min=0)), (JOB, Change("1"))]
@@ -91,7 +90,7 @@ def test_updates_are_written_down_first_limited_in_rate_and_guards_come_first(
     changes = updater.choose(wanted, config, now=0)
     assert [change.job_id for change in changes] == ["0", *map(str, range(99, 70, -1))]
     assert Marks(tmp_path / "marks.json").owners_value(99, "site_factor", 99) == 0
-    updater.send(changes, config)
+    updater.send(changes, config, pauses.append)
     assert ([len(batch) for batch in queue], pauses) == ([10, 10, 10], [0, 1, 2])
 
 

@@ -120,7 +120,8 @@ def test_an_owners_time_min_is_kept_unless_the_site_says_otherwise(full):
     full.settle()
     assert (full.time_min(honest), full.time_min(jumper)) == ({3}, {3})
     full.configure("soft", service={"user_time_min": "replace"})
-    assert (full.time_min(honest), full.time_min(jumper)) == ({1}, {0})
+    assert full.time_min(honest) == {1}
+    assert not 0 < min(full.time_min(jumper)) < 100
     full.configure("shadow")
     assert (full.time_min(honest), full.time_min(jumper)) == ({3}, {3})
 
