@@ -2,8 +2,8 @@
 
     python benchmarks/scale.py FOLDER [--jobs 1000 100000 1000000] [--only REGEX]
 
-Prints Markdown tables. FOLDER keeps the inputs, and the results, so a later run with --only
-renews just those rows. Commands that need Slurm are timed by the plugin's own benchmark.
+Prints Markdown tables of CPU time. FOLDER keeps the inputs and the results, so a later run with
+--only renews just those rows. Commands that need Slurm are left out.
 """
 
 import argparse
@@ -173,8 +173,8 @@ def print_table(heading, names, results, sizes):
     print(f"\n| {heading} | {' | '.join(f'{size:,} jobs' for size in sizes)} |")
     print("|---" * (len(sizes) + 1) + "|")
     for name in names:
-        costs = (results.get(name, {}).get(str(size)) for size in sizes)
-        cells = (f"{cost[0]:.3g} s, {cost[2]:,.0f} MB" if cost else "" for cost in costs)
+        costs = (results.get((name, size)) for size in sizes)
+        cells = (f"{c.cpu_seconds:.3g} s, {c.megabytes:,.0f} MB" if c else "" for c in costs)
         print(f"| `{name}` | {' | '.join(cells)} |")
 
 
@@ -185,8 +185,7 @@ def main():
     parser.add_argument("--only", default="", help="The rows to run.")
     options = parser.parse_args()
     folder = options.folder.absolute()
-    saved, warm_up = folder / "results.json", Inputs(folder, 900)
-    results = json.loads(saved.read_text()) if saved.exists() else {}
+    saved, warm_up = folder / "results.jsonl", Inputs(folder, 900)
     chosen = [name for name in (*COMMANDS, *CALLS) if re.search(options.only, name)]
     for name in chosen if options.jobs else ():
         if name in CALLS:
@@ -196,9 +195,11 @@ def main():
         for name in chosen:
             cost = call(*CALLS[name](inputs)) if name in CALLS else command(name, inputs)
             print(f"{count:,} jobs, {name}: {cost}", flush=True)
-            results.setdefault(name, {})[str(count)] = cost
-            saved.write_text(json.dumps(results))
-    sizes = sorted({int(size) for row in results.values() for size in row})
+            with saved.open("a") as file:
+                print(json.dumps([name, count, *cost]), file=file)
+    rows = map(json.loads, saved.read_text().splitlines())
+    results = {(name, count): Cost(*cost) for name, count, *cost in rows}
+    sizes = sorted({count for _, count in results})
     print_table("Command", COMMANDS, results, sizes)
     print_table("Library call", CALLS, results, sizes)
 
