@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import Protocol
 
 import numpy as np
@@ -139,6 +139,11 @@ def _follow_open_jobs(
         intake.added += store.add(ghosts.assign(state=VANISHED, end=last_seen))
 
 
+@cache
+def _no_jobs() -> pd.DataFrame:
+    return job_table(pd.DataFrame())[_SEEN]
+
+
 def _numbers(job_ids: pd.Series) -> set[str]:
     return set(job_ids.str.replace("[_+].*", "", regex=True).unique())
 
@@ -152,7 +157,7 @@ def _store_page(
     store: Store, batches: Iterable[pd.DataFrame], intake: Intake, check_zone: bool = False
 ) -> pd.DataFrame:
     """Gives each stored attempt's key and end."""
-    stored = [job_table(pd.DataFrame())[_SEEN]]
+    stored = [_no_jobs()]
     for jobs in batches:
         intake.added += _add(store, jobs, check_zone)
         stored.append(jobs[_SEEN])

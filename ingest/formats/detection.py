@@ -18,6 +18,7 @@ from ingest.tally import Tally
 
 _HEAD_CHARACTERS = 1 << 18
 _HEAD_LINES = 100  # where the header must be
+_SURELY_A_HEADER = 8  # field names
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +62,12 @@ def _table(lines: list[str], rest: IO[str], hints: Hints, tally: Tally) -> Itera
     def blocks_from(number: int) -> Iterator[str]:
         return line_blocks("\n".join(lines[number:]), rest)
 
-    headers = [delimited.as_header(line, hints.delimiter) for line in lines[:_HEAD_LINES]]
+    headers = []
+    for line in lines[:_HEAD_LINES]:
+        # A pasted command names the fields too.
+        headers.append(delimited.as_header("" if "sacct " in line else line, hints.delimiter))
+        if headers[-1].known >= _SURELY_A_HEADER:
+            break
     number = max(range(len(headers)), key=lambda number: headers[number].known)
     header, body = headers[number], number + 1
     if header.known < 2 or (hints.columns and not {"JobID", "JobIDRaw"} & set(header.names)):

@@ -82,7 +82,10 @@ class Layout:
         while row < len(lines):
             record: str | None = lines[row]
             after = row + 1
-            if counts[row] != needed or counts[min(after, len(lines) - 1)] != needed:
+            is_last = after == len(lines)
+            if counts[row] != needed or not (
+                is_last or counts[after] == needed or self._opens_record(lines[after])
+            ):
                 record, after = self._gather(lines, counts, row)
             if record is not None:
                 records.append(record)

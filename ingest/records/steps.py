@@ -5,17 +5,16 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ingest import spellings
-from ingest.records.cells import Cells, Mask, Numbers, first_known, positive
+from ingest.records.cells import Cells, Mask, Numbers, as_mask, as_numbers, first_known, positive
 from ingest.records.clock import Clock
 
 Owners = NDArray[np.int64]  # each step's job, as a row number
-_used_mb = partial(spellings.memory_mb, bare_mb=1 / spellings.MB)
 _TASKS_OPTION = re.compile(r"\S*srun (?:-\S+ (?:[^-\s]\S* )?){0,20}?(?:-n ?|--ntasks[= ])(\d+)")
-_MEMORY = re.compile(r"(?:^|,)mem=([^,]*)")
 
 
 class Granted(NamedTuple):
@@ -106,11 +105,7 @@ def _on_fullest_node(
 
     Also gives where we cannot tell.
     """
-    if "MaxRSS" in steps:
-        largest = positive(steps.counts("MaxRSS", lambda text: _used_mb(text) * spellings.MB))
-        largest /= spellings.MB
-    else:
-        largest = positive(steps.numbers("TRESUsageInMax", _memory_in_usage))
+    largest = _used_mb(steps, "MaxRSS" if "MaxRSS" in steps else "TRESUsageInMax")
     tasks = np.where(beside, 1, positive(steps.counts("NTasks")))
     if np.isnan(tasks).any():
         tasks = first_known(
@@ -119,16 +114,26 @@ def _on_fullest_node(
             np.where(spare_cpus, np.nan, nodes),
         )
     shared = ~(tasks <= nodes) | np.isnan(largest)
-    total = first_known(
-        positive(steps.numbers("TRESUsageInTot", _memory_in_usage, only=shared)),
-        positive(steps.numbers("AveRSS", _used_mb, only=shared)) * tasks,
-    )
+    total = _used_mb(steps, "TRESUsageInTot", shared)
+    total = first_known(total, _used_mb(steps, "AveRSS", shared & np.isnan(total)) * tasks)
     peak = np.fmin(largest * np.ceil(np.round(tasks * fullest, 6)), total)
     return peak, np.isnan(peak) & ~np.isnan(largest)
 
 
-def _memory_in_usage(text: str) -> float:
-    return _used_mb(match[1]) if (match := _MEMORY.search(text)) else np.nan
+def _used_mb(steps: Cells, name: str, only: Mask | None = None) -> Numbers:
+    """From a size, in which a bare number is bytes; or from the `mem` of a TRES list."""
+    sizes = steps.text(name) if only is None else pc.if_else(only, steps.text(name), None)
+    if name.startswith("TRES"):
+        sizes = pc.extract_regex(sizes, r"(?:^|,)mem=(?P<size>[^,]*)").flatten()[0]
+    # Nearly every step differs, so sacct's usual spellings are read in bulk.
+    digits = pc.utf8_rtrim(sizes, "K")
+    usual = as_mask(pc.ascii_is_decimal(digits))
+    in_bulk = as_numbers(pc.if_else(usual, digits, None).cast(pa.float64()))
+    in_bulk *= np.where(as_mask(pc.ends_with(sizes, "K")), 1024, 1) / spellings.MB
+    parse = partial(spellings.memory_mb, bare_mb=1 / spellings.MB)
+    return positive(
+        first_known(in_bulk, Cells(pa.table({name: sizes})).numbers(name, parse, ~usual))
+    )
 
 
 def _tasks_asked(submit_line: str) -> float:

@@ -5,10 +5,12 @@ import json
 import resource
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from ingest import Store
+from ingest.records.fields import EXPORT_COMMAND
 from tests.ingest.exports import export
 
 
@@ -31,6 +33,10 @@ def test_it_says_what_became_of_each_row(ingest_command, saved):
         "Stored 1 new jobs and updated 0.\n"
         "Forecasts would be better with the columns User.\n",
     )
+
+
+def test_the_docs_show_the_export_command_that_refusals_give():
+    assert EXPORT_COMMAND in (Path(__file__).parents[2] / "docs/inputs.md").read_text()
 
 
 def test_it_reads_standard_input(ingest_command):

@@ -188,7 +188,7 @@ FORMS = {
     "semicolons": lambda text: "\ufeffsep=;\r\n" + as_csv(text, delimiter=";") + ";" * 25 + "\r\n",
     "all quoted": lambda text: "Jobs, September\n\n" + as_csv(text, quoting=csv.QUOTE_ALL),
     "UTF-16": lambda text: as_csv(text, delimiter="\t").encode("utf-16"),
-    "pasted": lambda text: f"```\n$ sacct -P\n{text}```\n",
+    "pasted": lambda text: f"```\n$ {EXPORT_COMMAND}\n{text}```\n",
     "reversed": lambda text: "\n".join("|".join(row.split("|")[::-1]) for row in text.split("\n")),
     "joined with cat": lambda text: text + text,
     "gzip": lambda text: gzip.compress(text.encode()),

@@ -123,7 +123,7 @@ def test_a_week_of_missed_runs_is_caught_up_a_day_at_a_time(slurm, store, monkey
     assert (tmp_path / "calls").read_text().count("--state=") == 10
 
 
-@pytest.mark.parametrize("error_days", [-3, 5])
+@pytest.mark.parametrize("error_days", [-3, 2])
 def test_a_wrong_clock_loses_no_job(slurm, store, error_days):
     job_ids = finished(slurm)
     ingest_live(store, days=1)

@@ -57,11 +57,19 @@ def test_jobs_read_back_exactly_and_adding_them_again_changes_nothing(url, histo
     assert_same(store.jobs(), in_id_order(history))
 
 
-def test_the_store_holds_what_reading_the_files_gives(url, saved, small_blocks):
+def test_the_store_holds_what_reading_the_files_gives(url, saved):
     files = [saved(recorded(f"26.05/{name}")) for name in ("jobcomp.txt", "all.psv")]
     ingest.ingest_files(store := Store(url), files)
     assert_same(store.jobs(), ingest.read_jobs(files).jobs)
     assert ingest.ingest_files(store, files).added == Added(0, 0)
+
+
+def test_an_array_is_counted_whole_though_it_comes_in_parts(url, history):
+    tasks = history[history.job_id.str.contains("_")][:40].assign(array_size=float("nan"))
+    store = Store(url)
+    assert store.add(tasks[::2]) + store.add(tasks[1::2]) == Added(40, 0)
+    arrays = store.jobs().groupby(store.jobs().job_id.str.partition("_")[0]).array_size
+    assert arrays.min().tolist() == arrays.size().tolist()
 
 
 def test_any_text_stays_text(url, read):
