@@ -1,8 +1,13 @@
 """Walk forward through each log, and print our figures beside the peers' as Markdown tables.
 
-    python benchmarks/forecast_quality.py LOG... [--results FOLDER] [--no-peers] [--lightgbm]
+    python benchmarks/forecast_quality.py LOG... [--parts weekly peers lightgbm] [--results FOLDER]
 
-Each log's figures and forecasts are kept in FOLDER, so that a long run can be made in parts.
+weekly    `walltime evaluate` as it comes.
+peers     The same with --peers, all methods refitted every 28 days.
+lightgbm  LightGBM on our features, freshly fitted for every fourth week, beside `weekly` on those
+          weeks. Needs `pip install lightgbm`.
+
+Each log's figures and forecasts are kept in FOLDER, so that a long run can be made in pieces.
 """
 
 import argparse
@@ -15,7 +20,7 @@ import numpy as np
 import pandas as pd
 
 from forecast.scores import LEVELS, first_scored, held_seconds, pinball_losses
-from forecast.walk import periods_of
+from forecast.walk import HELD_COLUMNS, periods_of
 from ingest import History, read_jobs
 from ingest.history.features import FIRST_USAGE
 
@@ -26,36 +31,41 @@ LIGHTGBM = {
 }  # fmt: skip
 
 
-def ours(log, results, peers):
-    command = [sys.executable, "-m", "scheduler_ext", "evaluate", log, "--json"]
-    options = ["--forecasts", results / f"{log.name}.csv", "--state", results / "state"]
-    return json.loads(subprocess.check_output(command + options + ["--peers"] * peers))
+def evaluated(log, results, *options):
+    command = [sys.executable, "-m", "scheduler_ext", "evaluate", log, "--json", *options]
+    return json.loads(subprocess.check_output([*command, "--state", results / "state"]))
 
 
-def lightgbm_pinball(log):
-    """One model a quantile, on our features, refitted weekly on the newest ended jobs."""
-    import lightgbm
+def weekly(log, results):
+    return evaluated(log, results, "--forecasts", results / f"{log.name}.csv")
+
+
+def peers(log, results):
+    return evaluated(log, results, "--peers", "--refit-days", "28")
+
+
+def lightgbm(log, results):
+    """One model a quantile, on the newest ended jobs."""
+    from lightgbm import Dataset, train
 
     jobs = read_jobs(log).jobs
     history = History(jobs, keep_features=True)
     history.record(jobs)
     features, log_held = history.arrays.at_submit[:, :FIRST_USAGE], np.log(held_seconds(jobs))
-    first, quantiles_s = first_scored(jobs), np.full((len(jobs), len(LEVELS)), np.inf)
-    for start, stop in periods_of(jobs.submit.to_numpy(), 7):
+    first, boosted_s = first_scored(jobs), np.full((len(jobs), len(LEVELS)), np.nan)
+    weeks = [week for week in periods_of(jobs.submit.to_numpy(), 7) if week[0] >= first]
+    for start, stop in weeks[::4]:
         known = np.flatnonzero((jobs.end < jobs.submit[start]) & ~np.isnan(log_held))
-        if stop > first and len(known):
-            rows = known[-LIGHTGBM_JOBS:]
-            data = lightgbm.Dataset(features[rows], log_held[rows], params=LIGHTGBM)
-            for place, level in enumerate(LEVELS):
-                booster = lightgbm.train(LIGHTGBM | {"alpha": level}, data, 100)
-                quantiles_s[start:stop, place] = np.exp(booster.predict(features[start:stop]))
-    return float(np.nanmean(pinball_losses(jobs, np.sort(quantiles_s))[first:]))
-
-
-def kept(path, measure):
-    if not path.exists():
-        path.write_text(json.dumps(measure()))
-    return json.loads(path.read_text())
+        data = Dataset(features[known[-LIGHTGBM_JOBS:]], log_held[known[-LIGHTGBM_JOBS:]])
+        for place, level in enumerate(LEVELS):
+            booster = train(LIGHTGBM | {"alpha": level}, data, 100)
+            boosted_s[start:stop, place] = np.exp(booster.predict(features[start:stop]))
+    scored = ~np.isnan(boosted_s[:, 0] + log_held)
+    ours_s = pd.read_csv(results / f"{log.name}.csv")[HELD_COLUMNS].to_numpy()
+    return {
+        name: pinball_losses(jobs, quantiles_s)[scored].mean()
+        for name, quantiles_s in (("walltime", ours_s), ("LightGBM", np.sort(boosted_s)))
+    }
 
 
 def show(title, columns, digits):
@@ -65,35 +75,36 @@ def show(title, columns, digits):
         print(f"| {name} | {' | '.join(f'{value:.{digits}f}' for value in row)} |")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("logs", nargs="+", type=Path)
-    parser.add_argument("--results", type=Path, default=Path("forecast-results"))
-    parser.add_argument("--no-peers", action="store_true")
-    parser.add_argument("--lightgbm", action="store_true", help="needs `pip install lightgbm`")
-    options = parser.parse_args()
-    options.results.mkdir(exist_ok=True)
-    found, boosted = {}, {}
-    for log in options.logs:
-        stem = options.results / log.name
-        found[log.name] = kept(
-            Path(f"{stem}.json"), lambda log=log: ours(log, options.results, not options.no_peers)
-        )
-        if options.lightgbm:
-            pinball = kept(Path(f"{stem}.lightgbm"), lambda log=log: lightgbm_pinball(log))
-            boosted[log.name] = {"pinball": pinball}
-
+def show_evaluations(part, found):
     def of(table, figure):
         return {log: {r["method"]: r[figure] for r in one[table]} for log, one in found.items()}
 
     advice = ("advised", "cut_short", "reclaimed")
-    show("Advice", {log: {name: one[name] for name in advice} for log, one in found.items()}, 3)
+    show(f"Advice, {part}", {log: {n: one[n] for n in advice} for log, one in found.items()}, 3)
     show("Pinball", of("methods", "pinball"), 4)
     show("ARMSE, s", of("methods", "armse_s"), 0)
     show("CPU efficiency, mean error", of("cpu_efficiency", "mean_absolute_error"), 4)
     show("CPU efficiency, RMSE", of("cpu_efficiency", "rmse"), 4)
-    if boosted:
-        show("LightGBM on our features", boosted, 4)
+
+
+def main():
+    parts = {part.__name__: part for part in (weekly, peers, lightgbm)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("logs", nargs="+", type=Path)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--results", type=Path, default=Path("forecast-results"))
+    options = parser.parse_args()
+    options.results.mkdir(exist_ok=True)
+    for part in options.parts:
+        found = {}
+        for log in options.logs:
+            if not (kept := options.results / f"{log.name}.{part}.json").exists():
+                kept.write_text(json.dumps(parts[part](log, options.results)))
+            found[log.name] = json.loads(kept.read_text())
+        if part == "lightgbm":
+            show("Pinball, every fourth week", found, 4)
+        else:
+            show_evaluations(part, found)
 
 
 if __name__ == "__main__":

@@ -72,7 +72,7 @@ def evaluate(
     peers: bool = False,
     progress: Progress | None = None,
 ) -> Evaluation:
-    """`peers` adds the methods that need fitting, and our forest with attention off."""
+    """`peers` adds the methods that need fitting, which take several times as long as ours."""
     if not len(jobs):
         raise WalltimeError("there are no jobs to evaluate: name a file, or run `walltime ingest`")
     periods: list[Period] = []
@@ -80,15 +80,14 @@ def evaluate(
 
     def after(period: Period, arrays: ModelArrays) -> None:
         periods.append(period)
-        if peers:
-            uniform = np.zeros_like(arrays.forest.leaf_sharpness)
-            forest = arrays.forest._replace(leaf_sharpness=uniform, tree_sharpness=uniform)
-            features = period.history.arrays.at_submit[period.jobs]
-            limits_s = jobs.limit_s.to_numpy()[period.jobs]
-            outlooks, _ = forecast_jobs(
-                arrays._replace(forest=forest), features, limits_s, settings.workers, advise=False
-            )
-            unattended[period.jobs] = outlooks[:, np.array(PERCENTS) - 1]
+        uniform = np.zeros_like(arrays.forest.leaf_sharpness)
+        forest = arrays.forest._replace(leaf_sharpness=uniform, tree_sharpness=uniform)
+        features = period.history.arrays.at_submit[period.jobs]
+        limits_s = jobs.limit_s.to_numpy()[period.jobs]
+        outlooks, _ = forecast_jobs(
+            arrays._replace(forest=forest), features, limits_s, settings.workers, advise=False
+        )
+        unattended[period.jobs] = outlooks[:, np.array(PERCENTS) - 1]
 
     forecasts = walk_forward(jobs, settings, refit_days, progress, after)
     first = first_scored(jobs)
@@ -96,11 +95,10 @@ def evaluate(
     features = periods[-1].history.arrays.at_submit[: len(jobs)]
     scored = first + np.flatnonzero(~np.isnan(held_s[first:]))
 
-    curves = {"walltime": forecasts[HELD_COLUMNS].to_numpy()}
+    curves = {"walltime": forecasts[HELD_COLUMNS].to_numpy(), "attention off": unattended}
     points = {f"walltime {m.upper()}": forecasts[f"{m}_s"].to_numpy() for m in ("arfwt", "arfbe")}
     points |= rules_of_thumb(features)
     if peers:
-        curves["attention off"] = unattended
         points |= regressions(periods, held_s, settings)
     methods = [
         _score(name, jobs.iloc[scored], found[scored, _MEDIAN], found[scored])

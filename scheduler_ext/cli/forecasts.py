@@ -60,7 +60,7 @@ def evaluate(
     ] = None,
     peers: Annotated[
         bool,
-        typer.Option("--peers", help="Add ridge, random forests, ARFWT, ARFBE and attention off."),
+        typer.Option("--peers", help="Add ridge, random forests, ARFWT and ARFBE. Slow."),
     ] = False,
     nightly: NightlyOption = False,
     refit_days: Annotated[
