@@ -47,6 +47,9 @@ def examine(state: State) -> Iterator[Check]:
         return
     yield from _slurm(site, config, policy)
     yield from _accounting(site)
+    if config.service.backend == "pyslurm":
+        found = "pyslurm loses GPUs and requeued runs, and gives allocated CPUs for requested ones"
+        yield Check("backend", "warn", found, 'Set backend = "commands".')
     yield _priority(site, config, policy)
     yield _soft_limits(site, config)
     yield _permissions(state, site)

@@ -13,6 +13,7 @@ from scheduler_ext.slurm.queue import count_tasks
 from scheduler_ext.slurm.site import Partition, Site
 
 _NO_VAL, _INFINITE = 4_294_967_294, 4_294_967_295
+_NO_VAL16 = 65_534
 
 # These read sbatch's output, and text that they do not expect has broken them.
 _ENGINE_NAMES = re.compile(
@@ -60,7 +61,7 @@ def resolve(question: Question, site: Site, limits: Limits) -> Submission:
         gpus_in("tres_per_node") * nodes,
         gpus_in("tres_per_task") * _number(question, "num_tasks", 1),
     )
-    cpus, mem_mb = _cpus_and_memory(question, first, nodes, gpus)
+    cpus, mem_mb = _cpus_and_memory(question, first, nodes, gpus, site.version)
     comment = text("comment")
     request = Request(
         user=user,
@@ -101,21 +102,30 @@ def _first_known(*values: float) -> float:
 
 
 def _cpus_and_memory(
-    question: Question, partition: Partition, nodes: float, gpus: float
+    question: Question, partition: Partition, nodes: float, gpus: float, version: tuple[int, ...]
 ) -> tuple[float, float]:
-    """The job's totals, after Slurm's defaults and the CPUs that it adds to cover the memory."""
+    """The job's totals, after Slurm's defaults and the CPUs that it adds to cover the memory.
+
+    What accounting records was seen to differ between 22.05, 24.11 and 26.05.
+    """
     cpus, most_per_cpu = _number(question, "min_cpus", 1), partition.max_mem_per_cpu
     per_cpu, per_node = _number(question, "min_mem_per_cpu"), _number(question, "min_mem_per_node")
+    if gpus and (tasks_per_gpu := _number(question, "ntasks_per_tres", 0)) < _NO_VAL16:
+        task_cpus = _number(question, "cpus_per_task", 1)
+        cpus = max(cpus, gpus * tasks_per_gpu * (task_cpus if task_cpus < _NO_VAL16 else 1))
     if gpus and (per_gpu := re.search(r"gpu[:=](\d+)", question.get("mem_per_tres", ""))):
         return cpus, gpus * float(per_gpu[1])
     if math.isnan(per_cpu) and math.isnan(per_node):
+        if gpus and partition.default_mem_per_gpu > 0 and version >= (25,):
+            return cpus, gpus * partition.default_mem_per_gpu
         per_cpu, per_node = partition.default_mem_per_cpu, partition.default_mem_per_node
     if per_cpu > 0:
         factor = math.ceil(per_cpu / most_per_cpu) if per_cpu > most_per_cpu else 1
-        return cpus * factor, cpus * factor * math.ceil(per_cpu / factor)
-    if per_node > most_per_cpu:
+        return cpus * factor, cpus * per_cpu
+    per_node = per_node if per_node > 0 else partition.node_mem
+    if per_node > most_per_cpu and version >= (23,):
         cpus = max(cpus, math.ceil(per_node / most_per_cpu))
-    return cpus, nodes * (per_node if per_node > 0 else partition.node_mem)
+    return cpus, nodes * per_node
 
 
 def _from_workflow_engine(name: str, script: str) -> bool:

@@ -26,6 +26,7 @@ class Partition:
     node_mem: float = math.nan
     default_mem_per_cpu: float = math.nan
     default_mem_per_node: float = math.nan
+    default_mem_per_gpu: float = math.nan
     max_mem_per_cpu: float = math.nan
 
 
@@ -106,6 +107,8 @@ def _partition(
                 return sizes
         return [math.nan, math.nan]
 
+    job_defaults = f"{fields.get('JobDefaults')} {settings.get('JobDefaults')}"
+    per_gpu = re.search(r"DefMemPerGPU=(\d+)", job_defaults)
     return Partition(
         name=fields["PartitionName"],
         nodes=_expand(fields["Nodes"]),
@@ -116,6 +119,7 @@ def _partition(
         node_mem=number(node_mem.get(fields["PartitionName"], "").rstrip("+")),
         default_mem_per_cpu=memory("Def")[0],
         default_mem_per_node=memory("Def")[1],
+        default_mem_per_gpu=float(per_gpu[1]) if per_gpu else math.nan,
         max_mem_per_cpu=memory("Max")[0],
     )
 

@@ -21,7 +21,10 @@ from scheduler_ext.slurm.queue import QueuedJob
 from scheduler_ext.slurm.site import Partition, Site
 
 DAY_S = 86_400
-SITE = Site({}, {"main": Partition("main", is_default=True, default_mem_per_cpu=100)})
+SITE = Site(
+    {"SLURM_VERSION": "24.11.5"},
+    {"main": Partition("main", is_default=True, default_mem_per_cpu=100)},
+)
 QUESTION = {"event": "submit", "user_name": "sbxalice", "account": "lab", "name": "quick"}
 QUESTION |= {"time_limit": "120", "work_dir": "/new"}
 AUTO = QUESTION | {"comment": "walltime=auto"}
@@ -107,7 +110,7 @@ def test_a_waiting_job_is_forecast_again_only_when_a_like_job_has_ended(state, m
 
 
 def test_auto_never_cuts_a_job_to_fit_a_partition(state, model):
-    site = Site({}, {"main": replace(SITE.partitions["main"], max_s=120)})
+    site = Site(SITE.settings, {"main": replace(SITE.partitions["main"], max_s=120)})
     secret = AUTO | {"user_name": "sbxbob", "name": "secret"}
     assert answer(state, model, secret)[0].minutes in range(6, 16)
     assert answer(state, model, secret, site=site)[0] == Reply()
