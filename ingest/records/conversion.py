@@ -24,6 +24,7 @@ _VITAL = (*MOMENTS, "ElapsedRaw", "Elapsed", "TimelimitRaw", "Timelimit", "ReqCP
 _VALUED = (("Submit",), ("Timelimit", "TimelimitRaw"), ("User", "UID"), ("State",), ("JobName",))
 _STEP_ID = r"^[^.\[]+\.[^.]"
 _LEAST_RECORDS = 50_000  # converted together: each batch costs some 50 ms, however small
+_YEAR_S = 365 * 86400  # recorded as the limit of a job without one, if backfill started it
 _RUNAWAY_AFTER_S = 7 * 86400
 
 
@@ -53,6 +54,7 @@ def _jobs(cells: Cells, clock: Clock, tally: Tally) -> pd.DataFrame:
     limit = positive(
         records.numbers(records.first_of("TimelimitRaw", "Timelimit"), spellings.limit_s)
     )
+    limit[limit == _YEAR_S] = np.inf
     columns = _names(records) | _course(records, limit, clock) | _resources(records)
     owners = _owners(cells.text("JobID"), is_step)
     if (owners < 0).any():

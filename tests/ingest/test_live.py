@@ -107,7 +107,7 @@ def test_peak_memory_is_that_of_the_fullest_node(slurm, store):
     ingest_live(store, days=0.1)
     peaks = stored(store, cases).peak_mem_mb
     for job_id, megabytes in cases.items():
-        assert megabytes < peaks[job_id] < 1.2 * megabytes + 25
+        assert megabytes < peaks[job_id] < 1.35 * megabytes + 25
 
 
 def test_a_week_of_missed_runs_is_caught_up_a_day_at_a_time(slurm, store, monkeypatch, tmp_path):

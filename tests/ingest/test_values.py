@@ -24,7 +24,7 @@ VALUES = {
     ("Timelimit", "limit_s"): {
         "UNLIMITED": inf, "Partition_Limit": nan, "PARTITION_LIMIT": nan, "partition_limit": nan,
         "INVALID": nan, "": nan, "30:00": 1800, "2-12": 216_000, "90": 5400, "1-00:30": 88_200,
-        "1:02:03": 3723, "365-00:00:00": 365 * 86400, "1,440": 86400, "60.0": 3600,
+        "1:02:03": 3723, "365-00:00:00": inf, "1,440": 86400, "60.0": 3600,
     },
     ("State", "state"): {
         "CANCELLED by 1001": "CANCELLED", "CANCELLED+": "CANCELLED", "OUT_OF_ME+": "OUT_OF_MEMORY",
