@@ -32,9 +32,9 @@ SEEDS = range(1, 6)
 MOST_MODELS = 52
 # The scheduler, the cluster's settings, and the kinds of soft limit that the policy is run with.
 SETUPS = {
-    "easy": ("easy", {}, ("waiting", "running", "off")),
+    "easy": ("easy", {}, ("waiting", "running")),
     "slurm": ("slurm", {}, ("waiting", "off")),
-    "slurm-first-come": ("slurm", {"priority": {"weight_fairshare": 0}}, ("waiting", "off")),
+    "slurm-first-come": ("slurm", {"priority": {"weight_fairshare": 0}}, ("waiting",)),
 }
 
 

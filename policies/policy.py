@@ -19,10 +19,10 @@ class Rules(TomlModel):
     rank_by: Annotated[Literal["curve", "quantile", "arfwt", "arfbe"], AnyCase] = "curve"
     rank_percentile: Percentile = 50
     max_boost: int = Field(default=10_000, ge=0, le=LARGEST_SITE_FACTOR)
-    size_weight: float = Field(default=0.5, ge=0, le=4)
+    size_weight: float = Field(default=0.6, ge=0, le=4)
     ageing_h: float = Field(default=100, gt=0)
     soft_limit: Annotated[Literal["off", "quantile", "arfwt", "arfbe"], AnyCase] = "quantile"
-    soft_percentile: Percentile = 55
+    soft_percentile: Percentile = 45
     soft_margin: float = Field(default=1, ge=0.1, le=100)
     starving_h: float = Field(default=48, gt=0)
     keep_site_order: bool = True
