@@ -69,7 +69,7 @@ class State:
         for path in (self.folder, self.folder / name):
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._hand_over(path)
-        atexit.register(self._hand_over, path)
+        atexit.register(self._hand_over, self.folder)
         return path
 
     def _hand_over(self, path: Path) -> None:

@@ -32,7 +32,9 @@ def suggestion(state: State, arguments: Sequence[str], user: str) -> Suggestion:
     try:
         answer = _from_service(call)
     except WalltimeError as error:
-        raise WalltimeError(f"{error}\nThere is also {no_model}") from None
+        raise WalltimeError(
+            f"{error}\nNor can walltime answer by itself, with {no_model}"
+        ) from None
     if "error" in answer:
         raise WalltimeError(f"the cluster's service gives no advice now: {answer['error']}")
     return Suggestion(answer["lines"], answer["json"])

@@ -152,6 +152,8 @@ def _soft_limits(site: Site, config: Config) -> Check:
 
 def _permissions(state: State, site: Site) -> Check:
     user, uid = site.settings["SlurmUser"].rstrip(")").split("(")
+    if uid == "0" and state.folder.exists():  # then the service may run as anyone
+        user, uid = state.folder.owner(), str(state.folder.stat().st_uid)
     fix = f"Run `walltime setup`, or: chown -R {user} {state.folder}; chmod 700 {state.folder}"
     try:
         if stat.S_IMODE(state.folder.stat().st_mode) & 0o007:

@@ -6,8 +6,10 @@ import pwd
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -82,13 +84,14 @@ def plan_setup(state: State, slurm_dir: Path, prefix: Path, user: str | None, cr
     conf_file = slurm_dir / "slurm.conf"
     conf = _read_conf(conf_file)
     account = _account(user or _setting(conf, "SlurmUser"))
+    program = Path(sys.argv[0]).absolute()
+    if program.name != "walltime":
+        program = Path(sys.executable).with_name("walltime")
+    slurm_bin = str(Path(shutil.which("scontrol") or "/usr/bin/scontrol").parent)
+    path = ":".join(dict.fromkeys((slurm_bin, "/usr/bin", "/bin")))
+    environment = f"SLURM_CONF={conf_file}", f"PATH={path}"
 
     def filled(name: str, quote: Callable[[str], str] = str) -> str:
-        program = Path(sys.argv[0]).absolute()
-        if program.name != "walltime":
-            program = Path(sys.executable).with_name("walltime")
-        slurm_bin = Path(shutil.which("scontrol") or "/usr/bin/scontrol").parent
-        environment = f"SLURM_CONF={conf_file}", f"PATH={slurm_bin}:/usr/bin:/bin"
         values = {
             "LOAD": _load_line(slurm_dir),
             "USER": account.pw_name,
@@ -113,6 +116,12 @@ def plan_setup(state: State, slurm_dir: Path, prefix: Path, user: str | None, cr
 
     walltime = "walltime %s --state " + shlex.quote(str(state.folder)).replace("%", "%%")
     steps = [f"Learn from accounting:\n    {walltime % 'nightly'}"]
+    if os.geteuid() == 0 and account.pw_uid and not _can_run(account, program):
+        steps.insert(
+            0,
+            f"{account.pw_name} cannot run {program}. Install walltime, and its Python, outside "
+            "any home folder, and run setup again.",
+        )
     if not calls_hook(script.current or script.text):
         steps.append(hook_lines(slurm_dir))
     plugins = [name for name in _setting(conf, "JobSubmitPlugins").split(",") if name]
@@ -133,6 +142,14 @@ def plan_setup(state: State, slurm_dir: Path, prefix: Path, user: str | None, cr
 
 def calls_hook(script: str) -> bool:
     return bool(re.search(r"(?m)^(?!\s*--).*pcall\(\s*walltime\s*,", script))
+
+
+def _can_run(account: pwd.struct_passwd, program: Path) -> bool:
+    with suppress(OSError):
+        return not subprocess.run(
+            [program, "--help"], capture_output=True, user=account.pw_uid, group=account.pw_gid
+        ).returncode
+    return False
 
 
 def _check_places(state: State, slurm_dir: Path) -> None:

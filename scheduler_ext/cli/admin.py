@@ -81,7 +81,7 @@ def off(
     from scheduler_ext.service.withdrawal import turn_off
 
     was_running, cleared = turn_off(State(state), everything)
-    done = "Stopped the service. " * was_running + f"Cleared {cleared:,} jobs. " * bool(cleared)
+    done = "Stopped the service. " * was_running + f"Jobs cleared: {cleared:,}. " * bool(cleared)
     print(f"{done}No waiting job has a value of ours.")
 
 

@@ -112,7 +112,7 @@ class Advisor:
         if request.user in advice.quiet_users or request.account in quiet_accounts:
             return "the site has turned advice off for its owner"
         if not (job.reads_advice and job.is_plain):
-            return "its owner opted out, or a program submitted it"
+            return "its owner opted out, a program submitted it, or it is no plain batch job"
         return ""
 
 

@@ -86,8 +86,10 @@ def resolve(question: Question, site: Site, limits: Limits) -> Submission:
         shortest_s=_number(question, "time_min", 1) * 60,
         longest_s=min(max_wall_s, *(one.max_s for one in partitions)),
         is_plain=math.isnan(_number(question, "het_job_offset")) and text("cron_job") != "true",
-        reads_advice=text("advice").lower() not in ("off", "no", "0", "false")
-        and not _from_workflow_engine(request.name, question.get("script", "")),
+        # The hook cannot read the environment of srun or salloc, where an opt-out may be.
+        reads_advice="script" in question
+        and text("advice").lower() not in ("off", "no", "0", "false")
+        and not _from_workflow_engine(request.name, question["script"]),
         wants_json=comment.endswith(JSON_WISH),
     )
 

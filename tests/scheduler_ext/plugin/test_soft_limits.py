@@ -126,6 +126,20 @@ def test_an_owners_time_min_is_kept_unless_the_site_says_otherwise(full):
     assert (full.time_min(honest), full.time_min(jumper)) == ({3}, {3})
 
 
+def test_one_that_a_running_job_still_bears_comes_off_when_it_is_requeued(soft):
+    blocker = soft.slurm.occupy("-n32")
+    job_id = soft.slurm.sbatch(*QUICK, command="touch began$SLURM_JOB_ID; sleep 900")
+    wait_until(lambda: soft.time_min(job_id) == {1})
+    soft.slurm.run("scancel", blocker)
+    wait_until((soft.slurm.work / f"began{job_id}").exists)
+    soft.stop()
+    assert soft.time_min(job_id) == {1}
+    soft.slurm.run("scontrol", "requeuehold", job_id)
+    soft.slurm.wait(job_id, "PENDING")
+    assert "Jobs cleared: 1." in soft.walltime("off").stdout
+    assert soft.time_min(job_id) == {0}
+
+
 def test_an_arrays_tasks_keep_their_limit(soft):
     blocker = soft.slurm.occupy("-n32")
     array = soft.slurm.sbatch(*QUICK, "--array=1-3")

@@ -48,6 +48,7 @@ def test_advice_comes_once_a_day_and_only_to_those_who_can_use_it(plugin):
     ]:
         assert submit(plugin, *options, "--wrap=true", **more)[1] == ""
     assert submit(plugin, *QUICK, "--wrap=python -m snakemake")[1] == ""
+    assert "walltime" not in plugin.slurm.run("srun", *QUICK[1:], "true", user="sbxalice").stderr
 
     job_id, said = submit(plugin, *QUICK, "--wrap=true")
     assert f"walltime: {UNDER_TEN_MINUTES}" in said
