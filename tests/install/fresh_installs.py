@@ -88,7 +88,7 @@ def test_an_install_runs_for_a_user_who_cannot_write_to_it(place, slurm, python,
         try:
             wait_until(lambda: metrics.exists() or service.poll() is not None, seconds=600)
             assert (state / "hook.sock").is_socket()
-            assert "walltime_model_version 2.0" in metrics.read_text()
+            assert "walltime_model_version 3.0" in metrics.read_text()
         finally:
             service.terminate()
     assert service.returncode == 0
