@@ -1,3 +1,7 @@
+import json
+import re
+from pathlib import Path
+
 import pytest
 
 from ingest import WalltimeError
@@ -60,3 +64,14 @@ def test_no_error_shows_a_password(read, text):
         read(text)
     assert "hunter2" not in str(caught.value)
     assert "hunter2" not in repr(read('store_url = "postgresql://me:hunter2@db/jobs"'))
+
+
+def test_the_docs_give_every_key_with_its_default(read):
+    page = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
+    defaults = Config().model_dump(mode="json")
+    for table in ("model", "advice", "service"):
+        defaults |= defaults.pop(table)
+    rows = re.findall(r"(?m)^\| `(\w+)` \| (?:`(.*?)` )?\|", page)
+    shown = {key: json.loads(default or "null") for key, default in rows}
+    assert shown == defaults | {"stages": None}
+    assert read(re.search(r"(?s)```toml\n(.*?)```", page)[1]).stage_of("debug") is Stage.SOFT

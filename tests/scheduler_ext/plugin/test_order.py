@@ -73,6 +73,20 @@ def test_our_values_come_off_and_the_sites_stay(plugin, way):
     assert plugin.time_min(quick) == plugin.time_min(array) == {0}
 
 
+def test_a_service_that_cannot_write_its_marks_withdraws_and_fails(plugin):
+    plugin.configure("order")
+    *_, quick = race(plugin)
+    assert plugin.boost(quick) > 0
+    (obstacle := plugin.state.folder / "marks.new").mkdir()
+    try:
+        later = plugin.slurm.sbatch("-Jquick", "-t120")
+        assert plugin.process.wait(120) == 1
+    finally:
+        plugin.stop()
+        obstacle.rmdir()
+    assert plugin.boost(quick) == plugin.boost(later) == 0
+
+
 def test_a_second_service_is_refused(plugin):
     plugin.configure()
     second = plugin.walltime("serve", check=False)
