@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 Method = Literal["arfwt", "arfbe"]
 METHODS: tuple[Method, Method] = ("arfwt", "arfbe")
 UNDERESTIMATE_COST = 10.0
-_WEIGHTS_TRIED = np.geomspace(1, 8, 105)  # 2% apart
+_WEIGHTS_TRIED = np.geomspace(1, 16, 141)  # 2% apart
 
 
 @njit(cache=True, nogil=True)
@@ -70,11 +70,15 @@ def best_weight(
     underestimate_cost: float = UNDERESTIMATE_COST,
     events: ArrayLike = True,
     ceiling: ArrayLike = np.inf,
+    tolerance: float = 0.0,
 ) -> float:
-    """The W with the least ARMSE on held-out rows, whose estimates are cut at `ceiling`."""
+    """The W with the least ARMSE on held-out rows, whose estimates are cut at `ceiling`.
 
-    def cost(weight: float) -> float:
-        estimate = np.minimum(asymmetric_estimate(parts, method, weight), ceiling)
-        return armse(truth, estimate, underestimate_cost, events)
-
-    return float(min(_WEIGHTS_TRIED, key=cost))
+    With a `tolerance`, the largest W whose ARMSE is within that share of the least.
+    """
+    estimates = (asymmetric_estimate(parts, method, weight) for weight in _WEIGHTS_TRIED)
+    costs = np.array(
+        [armse(truth, np.minimum(one, ceiling), underestimate_cost, events) for one in estimates]
+    )
+    within = costs < costs.min() * (1 + tolerance)
+    return float(_WEIGHTS_TRIED[within].max(initial=_WEIGHTS_TRIED[costs.argmin()]))

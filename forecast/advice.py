@@ -14,8 +14,8 @@ from ingest.history.arrays import TIMED_OUT
 from ingest.history.features import column
 
 # Each rung reads the needed curve at one risk, and adds a margin.
-RUNGS, RUNG_STEP = 26, 1.2
-RUNG_RISKS = 0.32 / RUNG_STEP ** np.arange(RUNGS)
+RUNGS = 26
+RUNG_RISKS = 0.32 / 1.2 ** np.arange(RUNGS)
 _MARGINS = 1.03 + 0.003 / RUNG_RISKS
 _SLACK_S = 300  # a slow start costs a short job minutes, which the scheduler does not miss
 NO_RUNG = -1

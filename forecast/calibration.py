@@ -7,7 +7,7 @@ import pandas as pd
 from numba import njit
 from numpy.typing import NDArray
 
-from forecast.advice import NO_RUNG, RUNG_RISKS, RUNG_STEP, RUNGS
+from forecast.advice import NO_RUNG, RUNG_RISKS, RUNGS
 from ingest.history.arrays import COMPLETED, HistoryArrays
 from ingest.history.keys import ARRAY_SIZE
 
@@ -16,7 +16,9 @@ TRIAL_WIDTH = RUNGS + 1
 
 MEMORY_JOBS = 30_000
 _HALF_LIFE_S = 30 * 86_400.0
-_PRIOR_JOBS = 40.0  # until shown otherwise, a rung misses what its curve says
+# Until shown otherwise, a rung misses what its curve says, and one job more.
+_PRIOR_JOBS, _PRIOR_MISSES = 40, 1
+_STANDARD_ERRORS = 0.5
 _BOLDEST = 3.2  # times the promised risk: many easy jobs must not pay for reckless advice to a few
 _FEW_JOBS, _FEW_OF_TESTED = 10, 0.02
 
@@ -35,15 +37,12 @@ class Calibration(NamedTuple):
             at_stake: The size of its array, or the number of its user's open jobs. These miss
                 together, before any can be learnt from, so past a few the risk falls in proportion.
         """
-        missed, tested = self.missed[:RUNGS], self.tested[:RUNGS]
-        keeps = missed + _PRIOR_JOBS * RUNG_RISKS <= risk * (tested + _PRIOR_JOBS)
-        keeps &= _BOLDEST * risk >= RUNG_RISKS
-        if not keeps.any():
-            return np.full(len(at_stake), NO_RUNG)
-        boldest = keeps.argmax()
-        excess = np.fmax(at_stake / (_FEW_JOBS + _FEW_OF_TESTED * tested[boldest]), 1)
-        steps = np.ceil(np.log(excess) / np.log(RUNG_STEP))
-        return np.minimum(boldest + steps, RUNGS - 1).astype(np.int64)
+        missed, tested, scatter = (values[:RUNGS] for values in self)
+        doubted = missed + _PRIOR_JOBS * RUNG_RISKS + _PRIOR_MISSES + _STANDARD_ERRORS * scatter
+        rates = np.where(_BOLDEST * risk >= RUNG_RISKS, doubted / (tested + _PRIOR_JOBS), 1)
+        few = _FEW_JOBS + _FEW_OF_TESTED * tested[np.argmax(rates <= risk)]
+        keeps = rates <= risk / np.fmax(at_stake / few, 1)[:, None]
+        return np.where(keeps.any(axis=1), keeps.argmax(axis=1), NO_RUNG)
 
     def measured_risk(self) -> tuple[float | None, int]:
         """Of the advice that was given, and how many jobs have put it to the test."""

@@ -25,6 +25,7 @@ _VALIDATION_ROWS = 2500
 _POINTS_A_LOG, _POINTS = 4, 64
 # A user's jobs of one day go one way together, so it takes many such days to outweigh the default.
 _CAUTION_DAYS = 2000
+_W_TOLERANCE = 0.01  # too low a W costs without bound; too high a one only repeats the request
 
 
 class Grower:
@@ -94,10 +95,13 @@ class Grower:
         pilot = pilot._replace(forest=forest)
 
         limits_s = np.exp(np.nan_to_num(log_limits, nan=np.inf, posinf=np.inf), dtype=np.float64)
-        parts, held_s = held_means(pilot, features, limits_s), np.exp(log_times)
+        # The running jobs are the long ones, which decide ARMSE: take them to run to their limit.
+        to_limit = ~examples.ended[rows] & np.isfinite(limits_s)
+        held_s = np.where(to_limit, limits_s, np.minimum(np.exp(log_times), limits_s))
+        parts, known = held_means(pilot, features, limits_s), examples.ended[rows] | to_limit
         weights = [
-            best_weight(parts, method, held_s, events=examples.ended[rows], ceiling=limits_s)
-            for method in METHODS
+            best_weight(parts, way, held_s, events=known, ceiling=limits_s, tolerance=_W_TOLERANCE)
+            for way in METHODS
         ]
         return pilot._replace(asymmetric_weights=np.array(weights))
 

@@ -10,7 +10,8 @@ from abrsf.asymmetric import combine
 from abrsf.attention import Attended, Forest, attend, blank_forest, new_attended
 from abrsf.readout import split_restricted_mean
 from forecast.anchors import ANCHORS, ROW, write_anchors
-from forecast.outlook import ARFBE, ARFWT, PERCENTILES
+from forecast.outlook import ARFBE, ARFWT, PERCENTILES, RECORD
+from forecast.record import record_s
 from ingest.history.arrays import COMPLETED, TIMED_OUT
 
 LONGEST_S = float(np.exp(16))  # 103 days: the end of the grid of times
@@ -68,6 +69,7 @@ def forecast_held(
         for place, which in enumerate((ARFWT, ARFBE)):
             estimate = combine(below, above, model.asymmetric_weights[place], which == ARFBE)
             outlook[which] = max(_within(estimate, limit_s), 1)
+        outlook[RECORD] = record_s(features, limit_s)
     else:
         outlook[:] = max(limit_s, 1) if np.isfinite(limit_s) else _NO_FORECAST_S
 

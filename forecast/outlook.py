@@ -7,4 +7,6 @@ Held is the time until a job's nodes come free, for any reason. All values are s
 PERCENTILES = 99
 ARFWT = 99
 ARFBE = 100
-OUTLOOK_WIDTH = 101
+RECORD = 101  # see forecast.record: unlike the rest, 0 where there is none
+OUTLOOK_WIDTH = 102
+SHORTEST_S = 10.0  # as in bounded slowdown, shorter jobs are no more urgent than this

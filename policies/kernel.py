@@ -12,12 +12,12 @@ from numba import njit
 from numpy.typing import NDArray
 
 from forecast import outlook as columns
+from forecast.outlook import SHORTEST_S
 
 Record: TypeAlias = Any  # one row of a structured array, whose fields numba reads as attributes
 Records: TypeAlias = NDArray[Any]
 
 NO_COLUMN = -1  # to rank by: the whole curve; for a soft limit: none
-SHORTEST_S = 10.0  # as in bounded slowdown, shorter jobs are no more urgent than this
 LONGEST_S = 7 * 86_400.0  # with WIDEST, the job that earns no boost until it has waited
 WIDEST = 100_000.0
 YEAR_S = 365 * 86_400  # what Slurm plans with for a job without a limit
@@ -68,7 +68,9 @@ def rate(job: Record, outlook: NDArray[np.float32], rules: Record) -> None:
     Smith's rule for mean slowdown serves the largest E[1/T] / (E[T] * size) first. The merit is
     the logarithm of that, scaled to 0..1, with size counted as much as the rules say.
     """
-    if rules.rank_column == NO_COLUMN:
+    if rules.rank_column == NO_COLUMN and outlook[columns.RECORD]:
+        squared_s = min(max(outlook[columns.RECORD], SHORTEST_S), YEAR_S) ** 2
+    elif rules.rank_column == NO_COLUMN:
         total = urgency = 0.0
         for column in range(columns.PERCENTILES):
             held_s = min(max(outlook[column], SHORTEST_S), YEAR_S)

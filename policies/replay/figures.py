@@ -6,7 +6,7 @@ from dataclasses import astuple, dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from policies.kernel import SHORTEST_S
+from forecast.outlook import SHORTEST_S
 from policies.replay.simulation import Schedule
 from policies.replay.workload import Workload
 
