@@ -111,8 +111,8 @@ def _reasons(job: Record, rules: Record, queue: QueueSummary) -> tuple[str, ...]
     waited_h = -job["since"] / 3600
     starving = f"a job that has waited {queue.starving_wait_s / 3600:.1f} h"
     boost = f"boost {job['boost']} of {rules['max_boost']}"
-    own_age = kernel.own_age(job, 0, rules)
-    age = kernel.counted_age(job, 0, rules, queue._records[0])
+    summary = queue._records[0]
+    own_age, age = kernel.own_age(job, 0, rules), kernel.counted_age(job, 0, rules, summary)
     if own_age == STARVING:
         boost += f": it has waited {waited_h:.1f} h, which counts as starving"
     elif age == STARVING:
@@ -128,8 +128,11 @@ def _reasons(job: Record, rules: Record, queue: QueueSummary) -> tuple[str, ...]
 
     if job["soft_s"]:
         soft = f"soft limit {job['soft_s'] // 60} min: planned with, never enforced"
-    elif job["wished_s"]:
+    elif job["wished_s"] and kernel.overtakes_starving(job, 0, rules, summary):
         soft = f"no soft limit: outliving one could delay {starving}"
+    elif job["wished_s"]:
+        wide = f"a wide job that has waited {summary['wide_wait_s'] / 3600:.1f} h"
+        soft = f"no soft limit: running to its request could starve {wide}"
     elif rules["soft_column"] < 0:
         soft = "no soft limit: the policy sets none"
     elif not math.isfinite(job["limit_s"]):

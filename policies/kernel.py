@@ -23,6 +23,7 @@ WIDEST = 100_000.0
 YEAR_S = 365 * 86_400  # what Slurm plans with for a job without a limit
 AGE_STEPS = 200  # boosts grow in steps, since each change is an update sent to slurmctld
 STARVING = AGE_STEPS + 1
+MOST_OVER_STARVING = 1.25  # the wait that one job's overrun may bring a wide job to
 UNGUARDED = 1 << 40  # above every priority
 
 RULES = np.dtype(
@@ -55,6 +56,9 @@ SUMMARY = np.dtype(
         ("starving_wait_s", "i8"),  # the longest wait of a starving job; 0 when none is starving
         ("ceiling", "i8"),  # the lowest priority of a starving job, our boost included
         ("first_starving", "i8"),  # the highest priority of one, without our boost
+        ("wide_wait_s", "i8"),  # the three wide_*: of the job with the most wait times size
+        ("wide_size", "f8"),
+        ("wide_priority", "i8"),
         # By age step: the lowest priority, without our boost, among jobs at least that old.
         ("last_of_age", "i8", (STARVING + 1,)),
     ]
@@ -94,6 +98,7 @@ def rate(job: Record, outlook: NDArray[np.float32], rules: Record) -> None:
 @njit(cache=True, nogil=True)
 def clear_summary(summary: Record) -> None:
     summary.starving_wait_s, summary.ceiling, summary.first_starving = 0, UNGUARDED, -UNGUARDED
+    summary.wide_wait_s = summary.wide_size = summary.wide_priority = 0
     last_of_age = summary.last_of_age
     for age in range(STARVING + 1):
         last_of_age[age] = UNGUARDED
@@ -112,6 +117,9 @@ def note_waiting(job: Record, now: int, rules: Record, summary: Record) -> None:
     """Add a job to its queue's summary. Excluded jobs get no boost, but are protected too."""
     age, last_of_age = own_age(job, now, rules), summary.last_of_age
     largest = 0 if job.excluded else rules.max_boost
+    if (now - job.since) * job.size > summary.wide_wait_s * summary.wide_size:
+        summary.wide_wait_s, summary.wide_size = now - job.since, job.size
+        summary.wide_priority = job.priority
     if age == STARVING:
         summary.starving_wait_s = max(summary.starving_wait_s, now - job.since)
         summary.ceiling = min(summary.ceiling, job.priority + largest)
@@ -142,6 +150,21 @@ def earned_boost(job: Record, age: int, rules: Record) -> int:
 
 
 @njit(cache=True, nogil=True)
+def overtakes_starving(job: Record, now: int, rules: Record, summary: Record) -> bool:
+    ahead = rules.keep_site_order and job.priority > summary.first_starving
+    return now - job.since < summary.starving_wait_s and not ahead
+
+
+@njit(cache=True, nogil=True)
+def could_starve(job: Record, rules: Record, summary: Record) -> bool:
+    """Whether running to its request could starve a much wider job: no guard can stop it then."""
+    ahead = rules.keep_site_order and job.priority > summary.wide_priority
+    worst_s = summary.wide_wait_s + min(job.limit_s, rules.starving_s)
+    wider = summary.wide_size >= 2 * job.size
+    return wider and worst_s > MOST_OVER_STARVING * rules.starving_s and not ahead
+
+
+@njit(cache=True, nogil=True)
 def settle(job: Record, now: int, rules: Record, summary: Record) -> None:
     """Set the job's boost and soft limit."""
     if job.excluded:
@@ -154,9 +177,8 @@ def settle(job: Record, now: int, rules: Record, summary: Record) -> None:
         room = max(summary.ceiling - 1 - job.priority, 0)
         job.boost = min(earned_boost(job, age, rules), room)
     # A job that outlives its soft limit pushes back the reservations that it was fitted around.
-    oldest = now - job.since >= summary.starving_wait_s
-    ahead = rules.keep_site_order and job.priority > summary.first_starving
-    job.soft_s = job.wished_s if oldest or ahead else 0
+    harmful = overtakes_starving(job, now, rules, summary) or could_starve(job, rules, summary)
+    job.soft_s = 0 if harmful else job.wished_s
 
 
 @njit(cache=True, nogil=True)

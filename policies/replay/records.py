@@ -23,16 +23,17 @@ def _record(**names_by_type: str) -> list[tuple[str, str]]:
     return [(name, kind) for kind, names in names_by_type.items() for name in names.split()]
 
 
+# STANDING's fields come last, or numba would take a JOB for a subtype of it, and warn.
 JOB = np.dtype(
-    STANDING_FIELDS
-    + _record(
+    _record(
         i8="submit eligible start run_s hard_s cpus fixed_priority forecast_at",
         i4="row user association partition tier rivals"  # rivals: those it competes with for nodes
         " nodes node_cpus node_memory node_gpus first_node"  # node_*: its share of each node
         " members_from members_to"  # its partition's part of Nodes.members
         " array next_task"  # array: NONE without a throttle
         " kind siblings_seen",  # siblings are of one kind
-    ),
+    )
+    + STANDING_FIELDS,
     align=True,
 )
 STATE = np.dtype(

@@ -1,0 +1,176 @@
+"""`walltime replay` and `walltime tune`, as an admin calls them."""
+
+import json
+import signal
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from ingest import WalltimeError, read_jobs, synthetic_history, write_sacct
+from policies import Cluster, Goal, Policy, Workers, tune
+from policies.tuning.trials import Bench
+from scheduler_ext.live_cluster import read_cluster, soft_limits_of
+from tests.policies.test_closed_loop import END, QUICK
+from tests.slurm.cluster import wait_until
+
+HISTORY = synthetic_history(2500, 28, seed=2, end=END)
+POOL = Cluster(size=HISTORY.cpus)
+UNLIMITED = Goal(limits={}, replays=2)
+
+
+@pytest.fixture(scope="module")
+def log(tmp_path_factory):
+    write_sacct(HISTORY.jobs, path := tmp_path_factory.mktemp("log") / "jobs.sacct")
+    return path
+
+
+@pytest.fixture
+def printed_by(walltime, tmp_path):
+    """With a small forest."""
+    (tmp_path / "state").mkdir()
+    (tmp_path / "state" / "walltime.toml").write_text("[model]\ntrees = 8\nthreads = 1")
+
+    def run(*arguments, status=0):
+        outcome = walltime(*arguments)
+        assert outcome.status == status, outcome.err
+        return outcome.err if status else outcome.out
+
+    return run
+
+
+def test_replay_prints_the_comparison(printed_by, log):
+    printed = " ".join(printed_by("replay", log, "--shakes=1").split())
+    for words in (
+        "The policy would", "Really happened", "Without walltime", "Order by request",
+        "Clairvoyant", "by CPUs", "gain most", "the most that were in use at once",
+    ):  # fmt: skip
+        assert words in printed
+
+
+def test_the_written_schedule_is_the_one_that_is_scored(printed_by, log):
+    options = ("--size", HISTORY.cpus, "--scheduler=EASY", "--schedule=waits.csv", "--json")
+    for policy, run in (("off", "off"), ("default", "policy")):
+        found = json.loads(printed_by("replay", log, "--policy", policy, *options))
+        waits = pd.read_csv("waits.csv", dtype={"job_id": str})
+        assert list(waits) == ["job_id", "wait_s"] and len(waits) == found["jobs"]
+        assert waits.wait_s.mean() / 3600 == pytest.approx(found["runs"][run]["mean_wait_h"])
+        assert set(waits.job_id) <= set(HISTORY.jobs.job_id)
+
+
+def test_a_policy_that_does_nothing_changes_no_wait(printed_by, log, tmp_path):
+    (tmp_path / "p.toml").write_text("max_boost = 0")
+    (tmp_path / "c.toml").write_text("[[nodes]]\ncount = 14\ncpus = 32")
+    options = ("--policy=p.toml", "--cluster=c.toml", "--soft-limits=off", "--shakes=0", "--json")
+    found = json.loads(printed_by("replay", log, *options))
+    assert found["cpus"] == 448 and found["runs"]["off"]["mean_wait_h"] > 0
+    assert found["runs"]["policy"] == found["runs"]["off"] and not found["helps"]
+
+
+def test_wrong_calls_are_refused_before_any_work(printed_by, log):
+    assert "not both" in printed_by("replay", log, "--size=4", "--cluster=c.toml", status=2)
+    assert "destroy the log" in printed_by("replay", log, "--schedule", log, status=2)
+    assert "NAME=VALUE" in printed_by("tune", log, "--sbatch=short", status=2)
+    for arguments, message in (
+        (("replay", "--size=4"), "run `walltime ingest`"),
+        (("replay", log, "--policy=none.toml"), "cannot read none.toml"),
+        (("tune", log, "--output=no/p.toml"), "cannot write"),
+        (("tune", log, "--newest=150"), "too little history"),
+    ):
+        assert message in printed_by(*arguments, status=1)
+
+
+def test_tune_replaces_a_bad_policy_and_keeps_what_it_does_not_search(printed_by, log, tmp_path):
+    bad = "starving_h = 0.001\nmax_boost = 777\n[exclude]\nusers = ['bob']"
+    (tmp_path / "bad.toml").write_text(bad)
+    limits = [f"--{name}-limit=9" for name in ("p99", "longest", "area")]
+    options = ("--policy=bad.toml", "--scheduler=easy", "--trials=8", "--shakes=2", *limits)
+    options += ("--size", HISTORY.cpus * 7 // 8)  # crowded, so that the order matters every day
+    printed = printed_by("tune", log, *options)
+    assert "beats the current policy" in printed and "policy_file" in printed
+    chosen = Policy.load(tmp_path / "tuned-policy.toml")
+    assert chosen.starving_h >= 4 and (chosen.max_boost, chosen.exclude.users) == (777, ("bob",))
+    found = json.loads(printed_by("tune", log, *options, "--json"))
+    assert found["trials"] == 8 and 1 < found["gain_interval"][0] < found["gain_interval"][1]
+    front = pd.DataFrame(one["figures"] for one in found["front"])
+    assert front.slowdown.is_monotonic_increasing and front.max_wait_h.is_monotonic_decreasing
+
+
+def test_tune_keeps_the_current_policy_when_no_trial_keeps_the_limits(printed_by, log, tmp_path):
+    printed = printed_by("tune", log, "--trials=2", "--shakes=1", "--longest-limit=0.01")
+    assert "Keeping the current policy: no trial keeps the limits" in printed
+    assert Policy.load(tmp_path / "tuned-policy.toml") == Policy()
+
+
+def test_the_later_weeks_play_no_part_in_the_search(tmp_path):
+    jobs = HISTORY.jobs.copy()
+    jobs.loc[1800:, "elapsed_s"] = jobs.elapsed_s / 3
+    one, other = (
+        tune(log, tmp_path, POOL, settings=QUICK, goal=UNLIMITED, trials=3)
+        for log in (HISTORY.jobs, jobs)
+    )
+    assert (one.best.policy, one.best.figures) == (other.best.policy, other.best.figures)
+    assert one.best.later != other.best.later
+
+
+def test_a_killed_search_resumes_without_repeating_its_work(printed_by, log, tmp_path, monkeypatch):
+    options = ("tune", str(log), "--shakes=1", "--workers=1")
+    with subprocess.Popen(
+        [sys.executable, "-m", "scheduler_ext", *options, "--trials=9999"]
+    ) as run:
+        try:
+            wait_until(lambda: finished_trials(tmp_path) >= 3, 300)
+            assert "another search is running" in printed_by(*options, status=1)
+        finally:
+            run.send_signal(signal.SIGKILL)
+    done, tried, try_out = finished_trials(tmp_path), [], Bench.try_out
+    monkeypatch.setattr(Bench, "build", None)
+    monkeypatch.setattr(Bench, "try_out", lambda *all: tried.append(all) or try_out(*all))
+    assert json.loads(printed_by(*options, f"--trials={done + 2}", "--json"))["trials"] == done + 2
+    assert len(tried) == 3  # the two new trials, and the current policy
+
+
+def finished_trials(folder):
+    count = "SELECT COUNT(*) AS n FROM trials WHERE state = 'COMPLETE'"
+    try:
+        return sum(
+            pd.read_sql(count, f"sqlite:///{file}").n[0] for file in folder.rglob("trials.sqlite")
+        )
+    except pd.errors.DatabaseError:  # its tables are not there yet
+        return 0
+
+
+def test_trials_on_slurm_give_what_local_ones_do(slurm, log):
+    jobs, folder = read_jobs(log).jobs, slurm.work / "tuning"
+
+    def search(name, options):
+        workers = Workers(2, options)
+        return tune(
+            jobs, folder / name, POOL, settings=QUICK, goal=UNLIMITED, trials=2, workers=workers
+        )
+
+    assert search("slurm", {"partition": "open", "mem": "1G"}) == search("local", None)
+    assert (
+        slurm.run("squeue", "-h", "-tall", "-nwalltime-tune", "-o%P").stdout.split() == ["open"] * 2
+    )
+    with pytest.raises(WalltimeError, match="nvalid partition"):
+        search("refused", {"partition": "nowhere"})
+
+
+def test_the_running_cluster_is_read_as_it_is_configured(slurm):
+    slurm.configure("SchedulerParameters=bf_interval=7,bf_window=99", "PriorityWeightJobSize=5")
+    cluster = read_cluster()
+    assert [(one.count, one.cpus, one.memory_mb) for one in cluster.nodes] == [(2, 16, 16_000)]
+    assert set(cluster.partitions) == {"main", "open"}
+    assert cluster.partitions["open"].max_time_minutes is None
+    assert (cluster.backfill.bf_interval, cluster.backfill.bf_window) == (7, 99)
+    priority = cluster.priority
+    assert (priority.weight_fairshare, priority.weight_job_size) == (10_000, 5)
+    assert (priority.max_age_h, priority.calc_period_s, priority.shares["lab"]) == (168, 300, 1)
+    assert cluster.soft_limits == soft_limits_of(slurm.version)
+
+
+def test_soft_limits_follow_the_version():
+    versions = (23, 2, 8), (23, 11, 0), (25, 5, 3), (25, 5, 4)
+    assert [*map(soft_limits_of, versions)] == ["off", "waiting", "waiting", "running"]
