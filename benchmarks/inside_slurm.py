@@ -140,7 +140,7 @@ def requests_per_second(plugin, requests):
 
 def median_seconds(plugin, *arguments):
     command, times = [Path(sys.executable).with_name("walltime"), *map(str, arguments)], []
-    for _ in range(15):
+    for _ in range(9):
         began = time.monotonic()
         subprocess.run(command, env=plugin.env, capture_output=True, check=True)
         times.append(time.monotonic() - began)

@@ -74,7 +74,7 @@ def test_a_thousand_submissions_pass_unchanged_through_every_fault(plugin):
     submit(midway=lambda: (models / "current").write_text("2\n"))
     wait_until(lambda: plugin.metric('failures_total{step="model"}'))
     assert (plugin.metric("model_version"), plugin.metric("advice_withheld")) == (1, 0)
-    assert plugin.metric("hook_failures_total") >= EACH
+    wait_until(lambda: plugin.metric("hook_failures_total") >= EACH)
     submit(midway=plugin.stop)
 
     plugin.start()

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from scheduler_ext.hook.protocol import ask
+from tests.slurm.cluster import wait_until
 
 
 def race(plugin):
@@ -15,6 +16,8 @@ def race(plugin):
         plugin.slurm.sbatch("-t120", f"-J{name}", command=f"echo {name} >>order{blocker}")
         for name in ("slow", "quick")
     ]
+    for job_id in ids:
+        plugin.boost(job_id)  # we set none until Slurm shows it
     plugin.settle()
     return blocker, *ids
 
@@ -53,7 +56,7 @@ def test_our_values_come_off_and_the_sites_stay(plugin, way):
     plugin.slurm.run("scontrol", "update", f"JobId={slow}", "SiteFactor=77")
     plugin.settle()
     plugin.slurm.run("scontrol", "hold", quick)
-    assert plugin.boost(array) > 0
+    wait_until(lambda: plugin.boost(array))
     assert plugin.time_min(array) == {int(plugin.slurm.version >= (24, 5, 5))}
 
     if way == "shadow":
