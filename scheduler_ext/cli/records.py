@@ -71,12 +71,12 @@ def ingest_jobs(
         typer.echo(json.dumps(counts | changes | {"lacking": sorted(tally.lacking)}))
         return
     typer.echo(
-        f"Read {tally.rows_read:,} rows: kept {tally.kept:,} job records, folded {tally.steps:,} "
-        f"steps into them, set aside {tally.set_aside.total():,}."
+        f"Rows read: {tally.rows_read:,}. Kept as jobs: {tally.kept:,}. "
+        f"Folded in as steps: {tally.steps:,}. Set aside: {tally.set_aside.total():,}."
     )
     for reason in tally.reasons():
         typer.echo(f"  {reason}")
-    typer.echo(f"Stored {added.new:,} new jobs and updated {added.updated:,}.")
+    typer.echo(f"New in the store: {added.new:,}. Updated: {added.updated:,}.")
     if tally.lacking:
         typer.echo(
             f"Forecasts would be better with the columns {', '.join(sorted(tally.lacking))}."

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 from contextlib import contextmanager
@@ -26,7 +27,7 @@ class Server:
         self._engine = sa.create_engine(
             url, poolclass=sa.NullPool, isolation_level="AUTOCOMMIT", connect_args=password
         )
-        self._databases = 0
+        self._databases, self._is_postgresql = 0, scheme == "postgresql"
 
     def start(self):
         with (self._folder / "log").open("a") as log:
@@ -34,7 +35,8 @@ class Server:
         wait_until(self._answers)
 
     def stop(self):
-        self._process.terminate()
+        """As a crash would: a tidy shutdown takes seconds."""
+        self._process.send_signal(signal.SIGQUIT if self._is_postgresql else signal.SIGKILL)
         self._process.wait()
 
     def new_url(self):

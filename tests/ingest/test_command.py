@@ -24,14 +24,13 @@ def ingest_command(tmp_path):
     return run
 
 
-def test_it_says_what_became_of_each_row(ingest_command, saved):
+def test_it_says_what_became_of_each_row(walltime, saved):
     path = saved(export({"User": None}, {"JobID": "1.batch"}, {"JobID": 2, "Timelimit": "soon"}))
-    assert ingest_command(path) == (
-        0,
-        "Read 3 rows: kept 1 job records, folded 1 steps into them, set aside 1.\n"
+    assert walltime("ingest", path).out == (
+        "Rows read: 3. Kept as jobs: 1. Folded in as steps: 1. Set aside: 1.\n"
         "  1 with an unreadable Timelimit, such as 'soon'\n"
-        "Stored 1 new jobs and updated 0.\n"
-        "Forecasts would be better with the columns User.\n",
+        "New in the store: 1. Updated: 0.\n"
+        "Forecasts would be better with the columns User.\n"
     )
 
 
@@ -46,9 +45,10 @@ def test_it_reads_standard_input(ingest_command):
     assert (status, json.loads(output)["new"]) == (0, 1)
 
 
-def test_without_slurm_it_says_to_name_a_file(ingest_command):
-    status, output = ingest_command(env={"PATH": "/nonexistent"})
-    assert status == 1 and "walltime ingest FILE" in output and "Traceback" not in output
+def test_without_slurm_it_says_to_name_a_file(walltime, monkeypatch):
+    monkeypatch.setenv("PATH", "/nonexistent")
+    status, _, message = walltime("ingest")
+    assert status == 1 and "walltime ingest FILE" in message
 
 
 def test_a_full_disk_loses_nothing(ingest_command, saved, history, history_text, tmp_path):

@@ -124,7 +124,8 @@ def test_a_week_of_missed_runs_is_caught_up_a_day_at_a_time(slurm, store, monkey
 
 
 @pytest.mark.parametrize("error_days", [-3, 2])
-def test_a_wrong_clock_loses_no_job(slurm, store, error_days):
+def test_a_wrong_clock_loses_no_job(slurm, store, monkeypatch, error_days):
+    monkeypatch.setattr("ingest.intake.FIRST_DAYS", 5)
     job_ids = finished(slurm)
     ingest_live(store, days=1)
     job_ids += finished(slurm)
@@ -186,6 +187,16 @@ def test_an_older_sacct_is_asked_only_for_the_fields_it_has(slurm, store, monkey
     put_before_sacct(monkeypatch, tmp_path, script)
     ingest_live(store, days=0.1)
     assert stored(store, job_ids).limit_s.tolist() == [300]
+
+
+def test_an_export_stored_in_the_wrong_zone_stops_the_first_live_ingest(slurm, store, tmp_path):
+    finished(slurm, 2)
+    ingest_live(right := Store(f"sqlite:///{tmp_path}/right.sqlite"), days=0.1)
+    jobs = right.jobs()
+    store.add(jobs.assign(**{name: jobs[name] - 3600 for name in ("submit", "start", "end")}))
+    with pytest.raises(WalltimeError, match="1 h apart"):
+        ingest_live(store, days=0.1)
+    assert store.count() == len(jobs)
 
 
 def test_a_job_that_accounting_has_forgotten_does_not_run_for_ever(slurm, store, history):

@@ -97,6 +97,13 @@ def test_only_a_completed_job_is_an_event(read):
     assert observed.time_s.tolist() == [100] * 6
 
 
+def test_the_stub_of_a_short_job_gives_way_to_its_full_record(read):
+    stub = export({"JobName": "allocation", "QOS": "Unknown", "ReqMem": "16?"})
+    assert read(stub).jobs.loc[0, ["name", "qos", "mem_mb"]].isna().all()
+    jobs = read(export({"QOS": "normal", "ReqMem": "1G"}), stub).jobs
+    assert jobs[["name", "qos", "mem_mb"]].to_numpy().tolist() == [["fit", "normal", 1024]]
+
+
 def test_without_a_state_the_limit_and_the_exit_code_tell(read):
     runs = [(3541, 60, "0:0"), (3539, 60, "0:0"), (271, 5, "1:0"), (269, 5, "1:0")]
     records = (

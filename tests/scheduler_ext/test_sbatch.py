@@ -105,6 +105,11 @@ def test_any_directives_give_a_request_or_a_plain_refusal(tmp_path_factory, word
     assert request.cpus >= request.nodes >= 1 and request.array_size >= 1
 
 
+def test_an_empty_script_is_refused(tmp_path):
+    with pytest.raises(WalltimeError, match="is empty"):
+        request_of(tmp_path, "\n")
+
+
 def test_reading_a_script_does_not_import_numpy():
     check = "import sys, scheduler_ext.sbatch; sys.exit('numpy' in sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)
@@ -136,7 +141,10 @@ def test_requests_equal_what_the_real_sbatch_and_accounting_make_of_them(
         done = slurm.run("sbatch", "--parsable", *arguments, user="sbxalice", env=environment)
         expected[done.stdout.strip()] = read_sbatch(arguments, "sbxalice", environment).request
     wait_until(lambda: not slurm.run("squeue", "-h").stdout)
-    for job_id in expected:
+    for job_id, request in expected.items():
+        # A short task may reach accounting seconds after the rest of its array.
+        listing = ("sacct", "-nXP", f"-j{job_id}", "-oJobID")
+        wait_until(lambda c=listing, n=request.array_size: slurm.run(*c).stdout.count("\n") >= n)
         slurm.wait_for_accounting(job_id)
     store = Store(f"sqlite:///{tmp_path}/jobs.sqlite")
     ingest_live(store, days=1)
