@@ -171,7 +171,9 @@ def measure(plugin: Plugin, requests, jobs, waiting):
         print(f"suggest on a local model: {median_seconds(plugin, *job):.2f} s")
         print(f"--help: {median_seconds(plugin, '--help'):.2f} s")
         print(f"{requests_per_second(plugin, requests):,.0f} requests/s from one client")
-        time_hook(plugin, "The service, polling every 5 s", requests, waiting * 9 // 10)
+        time_hook(plugin, "The service, polling every 5 s", requests, waiting * 8 // 10)
+        automatic = [(*request, "--comment=walltime=auto") for request in requests]
+        time_hook(plugin, "The same, all walltime=auto", automatic, waiting // 10)
         seconds = [swap_model(plugin) for _ in range(5)]
         print(
             f"A poll that forecasts {plugin.metric('waiting_jobs'):,.0f} waiting jobs anew:"

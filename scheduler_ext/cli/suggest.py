@@ -20,9 +20,7 @@ commands = typer.Typer()
 def suggest(
     arguments: Annotated[
         list[str] | None,
-        typer.Argument(
-            metavar="[SCRIPT] [SBATCH OPTION]...", help="As you would give them to sbatch."
-        ),
+        typer.Argument(metavar="SCRIPT|SBATCH_OPTION", help="As you would give them to sbatch."),
     ] = None,
     user: Annotated[
         str | None, typer.Option(metavar="NAME", help="Whose job it is. Default: yours.")

@@ -4,6 +4,7 @@ import json
 import math
 import mmap
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from forecast import Forecast, Verdict
@@ -34,12 +35,14 @@ class RecentAdvice:
     def __init__(self) -> None:
         self._advised_at = memoryview(mmap.mmap(-1, 8 * self._SLOTS)).cast("q")
 
-    def claim(self, user: str, name: str, now: float) -> bool:
-        slot = zlib.crc32(f"{user}\0{name_stem(name)}".encode()) % self._SLOTS
-        if abs(now - self._advised_at[slot]) < DAY_S:
-            return False
-        self._advised_at[slot] = int(now)
-        return True
+    def has(self, user: str, name: str, now: float) -> bool:
+        return abs(now - self._advised_at[self._slot(user, name)]) < DAY_S
+
+    def add(self, user: str, name: str, now: float) -> None:
+        self._advised_at[self._slot(user, name)] = int(now)
+
+    def _slot(self, user: str, name: str) -> int:
+        return zlib.crc32(f"{user}\0{name_stem(name)}".encode()) % self._SLOTS
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,8 +54,14 @@ class Advisor:
     recent: RecentAdvice
     model: ModelSnapshot
 
-    def answer(self, question: Question, now: float) -> tuple[Reply, Answer | None]:
-        """The reply, and what to log of it."""
+    def answer(
+        self, question: Question, now: float, release: Callable[[], None] = lambda: None
+    ) -> tuple[Reply, Answer | None]:
+        """The reply, and what to log of it.
+
+        Calls `release` as soon as the reply is sure to be empty, so that slurmctld need not wait
+        for a forecast that is only logged.
+        """
         if question.get("event") == "modify":
             family, time_min = (int(float(question[key])) for key in ("family", "time_min"))
             ours = self.marks.owners_value(family, TIME_MIN, time_min) != time_min
@@ -63,11 +72,13 @@ class Advisor:
             job = resolve(question, self.site, self.limits)
         except (WalltimeError, ValueError):
             return Reply(), None  # Slurm will say what is wrong with it
-        reply, outcome, detail = self._decide(job, now)
+        reply, outcome, detail = self._decide(job, now, release)
         limit_s = reply.minutes * 60 if reply.action is Action.SET_LIMIT else None
         return reply, Answer(now, job.request, outcome, detail, limit_s)
 
-    def _decide(self, job: Submission, now: float) -> tuple[Reply, Outcome, str]:
+    def _decide(
+        self, job: Submission, now: float, release: Callable[[], None]
+    ) -> tuple[Reply, Outcome, str]:
         request, wishes = job.request, job.wishes
         if why := self.model.withheld(now):
             text = json.dumps({"error": why}) if job.wants_json else f"no advice: {why}"
@@ -75,6 +86,10 @@ class Advisor:
         if wishes.off and not wishes.explain:
             return Reply(), Outcome.QUIET, "its comment says walltime=off"
 
+        shadow = not self.config.stage_of(job.partitions).includes(Stage.ADVISE)
+        silenced = self._why_silenced(job, now)
+        if not wishes.explain and (shadow or (silenced and not wishes.auto)):
+            release()
         assert self.model.forecaster
         forecast = self.model.forecaster.forecast(request, now, job.longest_s)
         if wishes.explain:
@@ -83,7 +98,6 @@ class Advisor:
                 lines = [json.dumps({"lines": lines, "json": advice_json(request, forecast)})]
             return _say(lines), Outcome.EXPLAINED, _summary(forecast)
 
-        shadow = not self.config.stage_of(job.partitions).includes(Stage.ADVISE)
         if wishes.auto:
             if not (minutes := _auto_minutes(job, forecast)):
                 return Reply(), Outcome.QUIET, f"{_summary(forecast)}; walltime=auto kept its limit"
@@ -93,27 +107,30 @@ class Advisor:
             reply = Reply(Action.SET_LIMIT, minutes, text if job.reads_advice else "")
             return reply, Outcome.LIMIT_SET, f"{_summary(forecast)}; limit set to {minutes} min"
 
-        if why := self._why_quiet(job, forecast):
+        if why := self._why_not_worth_saying(job, forecast) or silenced:
             return Reply(), Outcome.QUIET, f"{_summary(forecast)}; {why}"
         if shadow:
             return Reply(), Outcome.SHADOW, f"would have advised: {_summary(forecast)}"
-        if not self.recent.claim(request.user, request.name, now):
-            return Reply(), Outcome.QUIET, f"{_summary(forecast)}; already advised today"
+        self.recent.add(request.user, request.name, now)
         return _say(advice_lines(request, forecast)), Outcome.ADVISED, _summary(forecast)
 
-    def _why_quiet(self, job: Submission, forecast: Forecast) -> str:
+    def _why_not_worth_saying(self, job: Submission, forecast: Forecast) -> str:
         advice, request = self.config.advice, job.request
         if forecast.verdict not in _NEW_LIMIT or forecast.suggested_s is None:
             return "nothing to act on"
         saving_s = request.limit_s - forecast.suggested_s
         if forecast.verdict is Verdict.SHORTEN and saving_s < advice.min_saving_minutes * 60:
             return "the saving is too small to mention"
+        return ""
+
+    def _why_silenced(self, job: Submission, now: float) -> str:
+        advice, request = self.config.advice, job.request
         quiet_accounts = map(str.lower, advice.quiet_accounts)
         if request.user in advice.quiet_users or request.account in quiet_accounts:
             return "the site has turned advice off for its owner"
         if not (job.reads_advice and job.is_plain):
             return "its owner opted out, a program submitted it, or it is no plain batch job"
-        return ""
+        return "already advised today" * self.recent.has(request.user, request.name, now)
 
 
 def _auto_minutes(job: Submission, forecast: Forecast) -> int | None:

@@ -13,8 +13,9 @@ import signal
 import socket
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from ingest import WalltimeError
@@ -97,14 +98,24 @@ class Answerers:
             with suppress(OSError, ValueError), self._listener.accept()[0] as connection:
                 connection.settimeout(_CLIENT_TIMEOUT_S)
                 question = read_question(connection)
-                stale = time.monotonic() - born > STALE_S
-                reply = Reply() if stale else _reply(advisor, spool, question)
-                connection.sendall(reply.encode())
+                if time.monotonic() - born > STALE_S:
+                    _send(connection, Reply())
+                else:
+                    release = partial(_send, connection, Reply())
+                    _send(connection, _reply(advisor, spool, question, release))
 
 
-def _reply(advisor: Advisor, spool: Spool, question: Question) -> Reply:
+def _send(connection: socket.socket, reply: Reply) -> None:
+    """Only a connection's first reply goes out. The hook may have given up by now."""
+    with suppress(OSError), connection:
+        connection.sendall(reply.encode())
+
+
+def _reply(
+    advisor: Advisor, spool: Spool, question: Question, release: Callable[[], None]
+) -> Reply:
     try:
-        reply, answer = advisor.answer(question, time.time())
+        reply, answer = advisor.answer(question, time.time(), release)
         # Logged first: a limit must never be set without the request that it replaced on record.
         spool.write(answer, question.get("last_call_s"), question.get("failures"))
     except Exception:

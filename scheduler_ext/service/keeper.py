@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from policies import Policy
 from scheduler_ext.config import Stage
-from scheduler_ext.service.decisions import DecisionLog, QueueDecision
+from scheduler_ext.service.decisions import SUBMIT_LAG_S, DecisionLog, QueueDecision
 from scheduler_ext.service.live_model import LiveModel
 from scheduler_ext.service.marks import IN_FLIGHT_S, SITE_FACTOR, Marks
 from scheduler_ext.service.metrics import Metrics
@@ -44,7 +44,7 @@ class QueueKeeper:
         self.site, jobs = read_site(), self._queue.jobs()
         if config.uses(Stage.SOFT) or abs(now - self._limits_read_at) > _LIMITS_S:
             self.limits, self._limits_read_at = read_limits(), now
-        self._match_answers(jobs)
+        self._match_answers(jobs, now)
         self.marks.prune(jobs, before=now - IN_FLIGHT_S)
         waiting = [job for job in jobs if job.waiting]
         self._metrics.waiting.set(len(waiting))
@@ -69,12 +69,13 @@ class QueueKeeper:
             count = sum(getattr(change, field) is not None for change in changes)
             self._metrics.updates.labels(field).inc(count)
 
-    def _match_answers(self, jobs: Sequence[QueuedJob]) -> None:
+    def _match_answers(self, jobs: Sequence[QueuedJob], now: float) -> None:
         self._decisions.take_in_spools()
         self._decisions.match(
             {j.family: j for j in jobs if j.family not in self._families}.values()
         )
-        self._families = {job.family for job in jobs}
+        # A job can be in the queue before its answer is in the log.
+        self._families = {job.family for job in jobs if job.submit < now - SUBMIT_LAG_S}
 
     def _log_changed(self, plans: Sequence[Plan], now: float) -> None:
         logged, changed = {}, []

@@ -79,7 +79,7 @@ class Service:
         self._decisions.take_in_spools(in_use=set())
         self._recent = RecentAdvice()
         for user, name, at in self._decisions.advised_since(time.time() - DAY_S):
-            self._recent.claim(user, name, at)
+            self._recent.add(user, name, at)
         self._model = LiveModel(state, self._decisions)
         self._keeper = QueueKeeper(state, self._model, self._decisions, self._metrics)
         self._ingest = resources.enter_context(closing(Ingest(state)))

@@ -4,6 +4,7 @@ import socket
 import time
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -114,6 +115,19 @@ def test_auto_never_cuts_a_job_to_fit_a_partition(state, model):
     secret = AUTO | {"user_name": "sbxbob", "name": "secret"}
     assert answer(state, model, secret)[0].minutes in range(6, 16)
     assert answer(state, model, secret, site=site)[0] == Reply()
+
+
+@pytest.mark.parametrize("stage", ["shadow", "advise"])
+@pytest.mark.parametrize("wish", ["", "auto", "explain"])
+def test_slurm_waits_for_a_forecast_only_if_it_may_be_told_something(state, model, stage, wish):
+    facts = SITE, Limits(), Marks(state.marks_file), RecentAdvice(), model.snapshot()
+    advisor, released = Advisor(Config(stage=stage), *facts), []
+    question = QUESTION | {"script": "#!/bin/sh", "comment": f"walltime={wish}"}
+    for turn in range(2):
+        reply, logged = advisor.answer(question, time.time(), partial(released.append, turn))
+        assert (turn in released) == (reply == Reply())
+        assert "min" in logged.detail
+    assert bool(released) == ((stage, wish) in [("shadow", ""), ("shadow", "auto"), ("advise", "")])
 
 
 def test_questions_change_no_later_answer(state, model):
