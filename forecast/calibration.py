@@ -16,11 +16,11 @@ TRIAL_WIDTH = RUNGS + 1
 
 MEMORY_JOBS = 30_000
 _HALF_LIFE_S = 30 * 86_400.0
-# Until shown otherwise, a rung misses what its curve says, and one job more.
-_PRIOR_JOBS, _PRIOR_MISSES = 40, 1
-_STANDARD_ERRORS = 0.5
+_PRIOR_JOBS = 40  # until shown otherwise, a rung misses what its curve says
+# Where offers are rare, some rung looks safe by luck: so each is charged a few misses in advance.
+_DOUBT_A_JOB, _MOST_DOUBT = 0.02, 4
 _BOLDEST = 3.2  # times the promised risk: many easy jobs must not pay for reckless advice to a few
-_FEW_JOBS, _FEW_OF_TESTED = 10, 0.02
+_FEW_TASKS, _FEW_SIBLINGS, _FEW_OF_TESTED = 10, 3, 0.02
 
 
 class Calibration(NamedTuple):
@@ -30,19 +30,22 @@ class Calibration(NamedTuple):
     tested: NDArray[np.float64]
     scatter: NDArray[np.float64]  # the standard error of `missed`
 
-    def rungs_for(self, risk: float, at_stake: NDArray[np.floating]) -> NDArray[np.int64]:
+    def rungs_for(self, risk: float, array_sizes: NDArray[np.floating]) -> NDArray[np.int64]:
         """The boldest rung that has kept the risk, for each job.
 
-        Args:
-            at_stake: The size of its array, or the number of its user's open jobs. These miss
-                together, before any can be learnt from, so past a few the risk falls in proportion.
+        An array's tasks miss together, so past a few, its risk falls in proportion to its size.
         """
-        missed, tested, scatter = (values[:RUNGS] for values in self)
-        doubted = missed + _PRIOR_JOBS * RUNG_RISKS + _PRIOR_MISSES + _STANDARD_ERRORS * scatter
-        rates = np.where(_BOLDEST * risk >= RUNG_RISKS, doubted / (tested + _PRIOR_JOBS), 1)
-        few = _FEW_JOBS + _FEW_OF_TESTED * tested[np.argmax(rates <= risk)]
-        keeps = rates <= risk / np.fmax(at_stake / few, 1)[:, None]
+        missed, tested = self.missed[:RUNGS], self.tested[:RUNGS]
+        doubt = min(_DOUBT_A_JOB * tested.max(), _MOST_DOUBT)
+        rates = (missed + doubt + _PRIOR_JOBS * RUNG_RISKS) / (tested + _PRIOR_JOBS)
+        rates[_BOLDEST * risk < RUNG_RISKS] = 1
+        few = _FEW_TASKS + _FEW_OF_TESTED * tested[np.argmax(rates <= risk)]
+        keeps = rates <= risk / np.fmax(array_sizes / few, 1)[:, None]
         return np.where(keeps.any(axis=1), keeps.argmax(axis=1), NO_RUNG)
+
+    def most_open_siblings(self) -> float:
+        """Like jobs may all miss before one has ended: allow what the given advice can absorb."""
+        return _FEW_SIBLINGS + _FEW_OF_TESTED * float(self.tested[GIVEN])
 
     def measured_risk(self) -> tuple[float | None, int]:
         """Of the advice that was given, and how many jobs have put it to the test."""
@@ -62,13 +65,18 @@ def no_trials(jobs: int) -> NDArray[np.float32]:
     return np.full((jobs, TRIAL_WIDTH), np.nan, np.float32)
 
 
-def jobs_at_stake(history: HistoryArrays, jobs: slice | NDArray[np.integer]) -> NDArray[np.float64]:
-    return np.maximum(history.runs["open_at_submit"][jobs], history.requests[jobs, ARRAY_SIZE])
-
-
-def as_trials(offers_s: NDArray[np.float32], rungs: NDArray[np.int64]) -> NDArray[np.float32]:
+def try_offers(
+    known: Calibration,
+    risk: float,
+    history: HistoryArrays,
+    jobs: slice | NDArray[np.integer],
+    offers_s: NDArray[np.float32],
+) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
+    """Recorded jobs' rungs and trials. A job that could not be advised is no trial of any rung."""
+    crowded = history.runs["open_siblings"][jobs] > known.most_open_siblings()
+    rungs = np.where(crowded, NO_RUNG, known.rungs_for(risk, history.requests[jobs, ARRAY_SIZE]))
     given_s = np.where(rungs == NO_RUNG, np.inf, offers_s[np.arange(len(rungs)), rungs])
-    return np.column_stack([offers_s, given_s])
+    return rungs, np.column_stack([np.where(crowded[:, None], np.inf, offers_s), given_s])
 
 
 def adopt(

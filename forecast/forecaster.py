@@ -87,9 +87,7 @@ class Forecaster:
 
         if longest_s is None:
             longest_s = float(self.model.ceilings.longest_s(job.request[[keys.PARTITION]])[0])
-        user = self._history.arrays.groups[job.groups[keys.BY_USER]]
-        at_stake = np.maximum(job.request[[keys.ARRAY_SIZE]], user["waiting"] + user["running"])
-        found, rung = offers[0], self._calibration.rungs_for(self._settings.risk, at_stake)[0]
+        found, rung = offers[0], self._rung_for(job)
         code, suggested_s = advice.decide_limit(found, rung, limit_s, float(longest_s))
         verdict, thin = advice.VERDICTS[code], code == advice.THIN_HISTORY
         needed_s = float(found["needed_s"][rung]) if rung != advice.NO_RUNG else math.inf
@@ -159,12 +157,18 @@ class Forecaster:
         watched = np.flatnonzero(unseen)[-calibration.MEMORY_JOBS :]
         features = events.record_watching(self._history.arrays, happened, watched)
         if len(watched):
-            jobs = happened["job"][watched]
-            limits_s = self._history.arrays.requests[jobs, keys.LIMIT]
+            arrays, jobs = self._history.arrays, happened["job"][watched]
+            limits_s = arrays.requests[jobs, keys.LIMIT]
             offers = forecast_jobs(self._arrays, features, limits_s, self._settings.workers)[1]
-            at_stake = calibration.jobs_at_stake(self._history.arrays, jobs)
-            rungs = self._calibration.rungs_for(self._settings.risk, at_stake)
-            self._trials[jobs] = calibration.as_trials(offers["offers_s"], rungs)
+            self._trials[jobs] = calibration.try_offers(
+                self._calibration, self._settings.risk, arrays, jobs, offers["offers_s"]
+            )[1]
+
+    def _rung_for(self, job: Described) -> int:
+        kind = self._history.arrays.groups[job.groups[keys.BY_KIND]]
+        if kind["waiting"] + kind["running"] > self._calibration.most_open_siblings():
+            return advice.NO_RUNG
+        return self._calibration.rungs_for(self._settings.risk, job.request[[keys.ARRAY_SIZE]])[0]
 
     def _numbers_of(self, ids: NDArray[np.uint64]) -> NDArray[np.int64]:
         return np.array([self._numbers.get(one, -1) for one in ids.tolist()], np.int64)

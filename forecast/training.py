@@ -8,7 +8,6 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from forecast import calibration
-from forecast.advice import RUNGS
 from forecast.bulk import forecast_jobs
 from forecast.examples import draw_examples, started_jobs
 from forecast.growing import Grower, with_tuning
@@ -43,6 +42,7 @@ def train(
 ) -> Model:
     """A model of a job table as it stood at `now`, by default its last moment."""
     now = last_moment(jobs) if now is None else now
+    jobs = jobs[jobs.submit <= now][-settings.window_jobs :]
     history = History(jobs, keep_features=True)
     history.record(jobs, until=now)
     model = fit_model(history, now, settings, advise=True, progress=progress)
@@ -124,8 +124,10 @@ def _try_advice(
     pilot: ModelArrays, history: History, jobs: NDArray[np.int64], settings: Settings
 ) -> NDArray[np.float32]:
     features, limits_s = history.arrays.at_submit[jobs], history.arrays.requests[jobs, keys.LIMIT]
-    trials = calibration.no_trials(len(jobs))
-    trials[:, :RUNGS] = forecast_jobs(pilot, features, limits_s, settings.workers)[1]["offers_s"]
+    offers_s = forecast_jobs(pilot, features, limits_s, settings.workers)[1]["offers_s"]
+    nothing_known = calibration.no_record()
+    trials = calibration.try_offers(nothing_known, settings.risk, history.arrays, jobs, offers_s)[1]
+    trials[:, calibration.GIVEN] = np.nan
     return trials
 
 

@@ -75,12 +75,12 @@ class _Walk:
             return
         requests = self.history.arrays.requests[rows]
         longest_s = model.ceilings.longest_s(requests[:, keys.PARTITION])
-        at_stake = calibration.jobs_at_stake(self.history.arrays, rows)
-        rungs = known.rungs_for(self._settings.risk, at_stake)
+        rungs, self._trials[rows] = calibration.try_offers(
+            known, self._settings.risk, self.history.arrays, rows, offers["offers_s"]
+        )
         self._verdicts[rows], self._suggested_s[rows] = decide_limits(
             offers, rungs, limits_s, longest_s
         )
-        self._trials[rows] = calibration.as_trials(offers["offers_s"], rungs)
         asked_mb = requests[:, keys.MEMORY] / np.fmax(requests[:, keys.NODES], 1)
         work = new_attended(model.usage.forest)
         self._usage[rows] = forecast_usage(

@@ -29,7 +29,7 @@ RUN = np.dtype(
         ("log_memory", "f4"),
         ("cpu_efficiency", "f4"),
         ("siblings_at_submit", "i4"),
-        ("open_at_submit", "i4"),  # its user's waiting and running jobs
+        ("open_siblings", "i4"),  # waiting or running at its submission, outside its own array
         ("first_of_day", "i4"),  # its user's first job of that day: one day's jobs stand together
         ("outcome", "i1"),
         ("looked_again", "?"),  # features were kept at its start too

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from ingest.history.arrays import INTERRUPTED, NO_GROUP, NO_JOB, HistoryArrays
 from ingest.history.features import FEATURE_COUNT, describe_job
-from ingest.history.keys import BY_KIND, BY_USER, KEY_COUNT
+from ingest.history.keys import ARRAY_SIZE, BY_KIND, BY_USER, KEY_COUNT
 
 # In one instant: ends, then submissions, then starts, then the ends of what only just began.
 END, SUBMIT, START, INSTANT_END = range(4)
@@ -19,13 +19,21 @@ def siblings_ended(history: HistoryArrays, job: int) -> int:
     return history.groups[history.group_of[job, BY_KIND]]["ended"]
 
 
+@njit(cache=True, nogil=True, inline="always")
+def _open_siblings(history: HistoryArrays, job: int, now: float) -> int:
+    kind = history.groups[history.group_of[job, BY_KIND]]
+    last = kind["last_submitted"]
+    in_array = history.requests[job, ARRAY_SIZE] > 1
+    own_tasks = in_array and last != NO_JOB and history.runs[last]["submit"] == now
+    return kind["waiting"] + kind["running"] - own_tasks * kind["burst"]
+
+
 @njit(cache=True, nogil=True)
 def record_submit(history: HistoryArrays, job: int, now: float) -> None:
     history.runs[job]["submit"] = now
     history.runs[job]["siblings_at_submit"] = siblings_ended(history, job)
-    user = history.groups[history.group_of[job, BY_USER]]
-    history.runs[job]["open_at_submit"] = user["waiting"] + user["running"]
-    before = user["last_submitted"]
+    history.runs[job]["open_siblings"] = _open_siblings(history, job, now)
+    before = history.groups[history.group_of[job, BY_USER]]["last_submitted"]
     same_day = before != NO_JOB and history.runs[before]["submit"] // 86400 == now // 86400
     history.runs[job]["first_of_day"] = history.runs[before]["first_of_day"] if same_day else job
     if len(history.at_submit):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from ingest.history import events
 from ingest.history.features import FEATURE_NAMES
 from ingest.history.state import History, cpu_efficiency
 
@@ -25,13 +26,11 @@ class Observations:
 
 def observations(jobs: pd.DataFrame) -> Observations:
     """From a job table."""
-    history = History(jobs, keep_features=True)
-    history.record(jobs)
-    started = (jobs.start.notna() & jobs.elapsed_s.notna()).to_numpy()
-    features, ran = (
-        history.arrays.at_submit[: len(jobs)][started],
-        jobs[started].set_index("job_id"),
-    )
+    history, started = History(jobs), (jobs.start.notna() & jobs.elapsed_s.notna()).to_numpy()
+    happened = history.unrecorded_events(jobs, np.arange(len(jobs)))
+    watched = np.flatnonzero((happened["kind"] == events.SUBMIT) & started[happened["job"]])
+    features = events.record_watching(history.arrays, happened, watched)
+    ran = jobs.iloc[happened["job"][watched]].set_index("job_id")
     measured = ran.assign(cpu_efficiency=cpu_efficiency(ran))
     return Observations(
         pd.DataFrame(features, ran.index, list(FEATURE_NAMES), copy=False),

@@ -20,11 +20,26 @@ _FORMULA = r"^([=+\-@\t\r])"
 def jobs_of(file: Path | None, state: State, newest: int | None = None) -> pd.DataFrame:
     """All of a file's jobs, or the store's newest."""
     if file:
-        return ingest.read_jobs(file).jobs
+        return _of_one_cluster(file, state.config.cluster)
     jobs = state.store().jobs(newest=newest)
     if jobs.empty:
         raise ingest.WalltimeError("the store holds no jobs: run `walltime ingest`, or name a file")
     return jobs
+
+
+def _of_one_cluster(file: Path, wanted: str | None) -> pd.DataFrame:
+    reading = ingest.read_jobs(file)
+    for reason in reading.tally.reasons():
+        typer.echo(f"walltime: set aside {reason}", err=True)
+    jobs, clusters = reading.jobs, sorted(reading.jobs.cluster.dropna().unique())
+    if len(clusters) < 2:
+        return jobs
+    if wanted not in clusters:
+        raise ingest.WalltimeError(
+            f"{file} holds several clusters, {clusters}: export one, or set `cluster` in"
+            " walltime.toml"
+        )
+    return jobs[jobs.cluster == wanted].reset_index(drop=True)
 
 
 def check_output(output: Path | None, file: Path | None) -> None:

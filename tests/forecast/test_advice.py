@@ -118,7 +118,7 @@ def test_a_size_hint_tells_large_inputs_from_small():
 
 
 def test_a_large_array_gets_more_cautious_advice():
-    assert told(runs(STEADY), array_size=5000).suggested_s > told(runs(STEADY)).suggested_s
+    assert told(runs(STEADY), array_size=300).suggested_s > told(runs(STEADY)).suggested_s
 
 
 def test_a_name_stays_text_on_the_terminal():

@@ -25,7 +25,8 @@ def random_jobs(seed, count=60):
     table = {
         "job_id": np.arange(count), "submit": submit, "start": start, "end": start + elapsed_s,
         "elapsed_s": elapsed_s, "user": random.choice(["a", "b"], count),
-        "name": random.choice(["x1", "x2", "y"], count), "limit_s": random.choice([300, 600], count),
+        "name": random.choice(["x1", "x2", "y"], count),
+        "limit_s": random.choice([300, 600], count),
         "state": random.choice(["COMPLETED", "TIMEOUT", "FAILED", "NODE_FAIL"], count),
     }  # fmt: skip
     return job_table(pd.DataFrame(table))

@@ -102,14 +102,28 @@ def record(miss_rates, tested=2000.0):
 
 
 def test_the_rung_follows_the_record_and_there_is_none_where_all_miss():
-    def risk_read(known, at_stake=1):
-        return RUNG_RISKS[known.rungs_for(0.05, np.array([at_stake]))[0]]
+    def rung(known, array_size=1):
+        return known.rungs_for(0.05, np.array([array_size]))[0]
 
-    assert 0.04 < risk_read(calibration.no_record()) <= 0.05
-    assert 0.02 < risk_read(record(2 * RUNG_RISKS)) <= 0.026
-    assert 0.13 < risk_read(record(np.zeros(RUNGS))) <= 0.16
-    assert risk_read(record(RUNG_RISKS), 900) <= risk_read(record(RUNG_RISKS)) / 10
-    assert record(np.full(RUNGS, 0.2)).rungs_for(0.05, np.ones(1)) == NO_RUNG
+    assert 0.04 < RUNG_RISKS[rung(calibration.no_record())] <= 0.05
+    assert 0.02 < RUNG_RISKS[rung(record(2 * RUNG_RISKS))] <= 0.026
+    assert 0.13 < RUNG_RISKS[rung(record(np.zeros(RUNGS)))] <= 0.16
+    assert rung(record(np.full(RUNGS, 0.2))) == NO_RUNG
+    true = record(RUNG_RISKS)
+    assert 0.004 < RUNG_RISKS[rung(true, array_size=250)] <= 0.01
+
+
+def test_jobs_behind_many_open_siblings_are_neither_advised_nor_counted():
+    jobs = runs([DAY] * 6, submit=END + np.arange(6), start=END + 9, end=END + 9 + DAY)
+    offers_s = np.full((6, RUNGS), 600, np.float32)
+    for array_size, advised in (1, 4), (6, 6):
+        submitted = jobs.assign(
+            array_size=array_size, submit=END if array_size > 1 else jobs.submit
+        )
+        rungs, trials = calibration.try_offers(
+            calibration.no_record(), 0.05, recorded(submitted), slice(6), offers_s
+        )
+        assert (rungs != NO_RUNG).sum() == np.isfinite(trials).any(axis=1).sum() == advised
 
 
 def test_one_users_bad_day_is_uncertain_evidence():

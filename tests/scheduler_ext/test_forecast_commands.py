@@ -79,3 +79,15 @@ def test_evaluate_copes_with_odd_histories(walltime, tmp_path, rows):
     found = json.loads(walltime("evaluate", "odd.psv", "--peers", "--json").out)
     assert not found["cut_short"]
     assert bool(found["methods"]) == ("PENDING" not in rows[0])
+
+
+def test_a_file_of_two_clusters_is_not_mixed_and_rows_set_aside_are_told(walltime, log):
+    rows = ["a|1|u|{}|{}|{}|9", "b|2|u|{}|{}|{}|9", "b|3|u|never|{}|{}|9"]
+    moments = "2024-01-01T00:00:00", "2024-01-01T00:01:00", "2024-01-01T00:02:00"
+    header = "Cluster|JobID|User|Submit|Start|End|TimelimitRaw"
+    log.write_text("".join(f"{row.format(*moments)}\n" for row in [header, *rows]))
+    refused = walltime("evaluate", log)
+    assert (refused.status, "several clusters" in refused.err) == (1, True)
+    (log.parent / "state" / "walltime.toml").write_text('cluster = "b"')
+    assert "set aside 1 " in walltime("evaluate", log, "--forecasts", "out.csv").err
+    assert pd.read_csv("out.csv").job_id.tolist() == [2]
