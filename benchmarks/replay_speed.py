@@ -21,7 +21,7 @@ RUNS = {
     "KTH off easy": f"replay {KTH} --size 100 --policy off --scheduler easy --schedule OUT",
     "Curie off easy": f"replay {CURIE} --size 80640 --policy off --scheduler easy --schedule OUT",
     "Curie off slurm": f"replay {CURIE} --size 80640 --policy off --schedule OUT",
-    "Curie model easy": f"replay {CURIE} --size 80640 --scheduler easy --schedule OUT",
+    "Curie model slurm": f"replay {CURIE} --size 80640",
     "TACC tune": f"tune {TACC} --size 80 --trials 50 --output OUT",
 }
 ACCASIM = """

@@ -31,8 +31,9 @@ def print_comparison(comparison: Comparison) -> None:
     console.print(comparison.verdict, style="bold")
     for warning in comparison.warnings:
         console.print(warning, style="yellow")
+    size = f"{comparison.cpus:,} {comparison.unit}"
     facts = [
-        f"{comparison.jobs:,} jobs over {comparison.days:.0f} days on {comparison.cpus:,} CPUs",
+        f"{comparison.jobs:,} jobs over {comparison.days:.0f} days on {size}",
         f"{comparison.scheduler} scheduler",
         _SOFT_LIMITS[comparison.soft_limits] * ("policy" in runs),
         f"means of {comparison.replays} replays" * (comparison.replays > 1),
@@ -41,7 +42,7 @@ def print_comparison(comparison: Comparison) -> None:
     ]
     console.print(f"\n{'; '.join(filter(None, facts))}. Waits are in hours.")
     print_table(("", *_HEADINGS), ([LABELS[name], *_cells(one)] for name, one in runs.items()))
-    _print_groups("Mean wait\nby CPUs", comparison.widths, list(runs))
+    _print_groups(f"Mean wait\nby {comparison.unit}", comparison.widths, list(runs))
     for title, groups in (("gain", comparison.winners), ("lose", comparison.losers)):
         if groups:
             heading = f"{comparison.grouped_by.title()}s that\n{title} most"
@@ -94,10 +95,13 @@ def write_policy(policy: Policy, path: Path) -> bool:
 def replace_text(path: Path, text: str) -> None:
     """A running service, or a full disk, never meets half a file."""
     draft = path.with_name(f".{path.name}.draft")
-    if path.is_file():
-        shutil.copy(path, draft)  # for its permissions
-    draft.write_text(text, encoding="utf-8")
-    draft.replace(path)
+    try:
+        if path.is_file():
+            shutil.copy(path, draft)  # for its permissions
+        draft.write_text(text, encoding="utf-8")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _cells(figures: Figures) -> list[str]:

@@ -57,6 +57,7 @@ class Comparison:
     days: float
     scheduler: Scheduler
     cpus: int
+    unit: str  # of `cpus` and the widths: "CPUs", or "nodes" for a pool and a log without CPUs
     soft_limits: str
     replays: int  # each figure is a mean over this many
     runs: dict[str, Figures]  # by the keys of LABELS, in that order; some may be absent
@@ -135,11 +136,13 @@ def _summarise(
     grouped_by = "account" if table.account.nunique() > 1 else "user"
     owners = _groups(waits_h, table[grouped_by].fillna("(none)")) if "policy" in runs else []
     owners.sort(key=_hours_saved, reverse=True)
+    counts_cpus = workload.cluster.nodes or table[["cpus", "allocated_cpus"]].count().any()
+    unit = "CPUs" if counts_cpus else "nodes"
     helps, verdict = _verdict(runs)
     warnings = _warnings(runs)
     if size_guessed:
         warnings.append(
-            f"The cluster is taken to be one pool of {workload.cluster.cpus:,} CPUs, "
+            f"The cluster is taken to be one pool of {workload.cluster.cpus:,} {unit}, "
             "the most that were in use at once."
         )
     chosen = schedules.get("policy", schedules["off"])[0]
@@ -149,6 +152,7 @@ def _summarise(
         days=float(np.ptp(table.submit) / 86_400),
         scheduler=workload.scheduler,
         cpus=workload.cluster.cpus,
+        unit=unit,
         soft_limits=workload.cluster.soft_limits,
         replays=len(schedules["off"]),
         runs=runs,

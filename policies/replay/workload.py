@@ -72,8 +72,12 @@ def lay_out(jobs: pd.DataFrame, cluster: Cluster, scheduler: Scheduler = "slurm"
     partitions = _assign_partitions(laid, table, cluster)
     longest_s = np.array([(one.max_time_minutes or np.inf) * 60 for one in partitions])
     limit_s = table.limit_s.where(table.limit_s < np.inf, longest_s[laid["partition"]])
+    # A limit that was not recorded is more likely the usual longest than none at all.
+    longest_asked_s = table.limit_s[table.limit_s < np.inf].max()
+    unknown = table.limit_s.isna() & np.isinf(limit_s)
+    planned_s = limit_s.mask(unknown, np.fmin(longest_asked_s, np.inf))
     laid["run_s"] = np.ceil(np.minimum(table.elapsed_s, limit_s))
-    laid["hard_s"] = np.maximum(np.ceil(np.minimum(limit_s, YEAR_S)), laid["run_s"])
+    laid["hard_s"] = np.maximum(np.ceil(np.minimum(planned_s, YEAR_S)), laid["run_s"])
     if cluster.size:
         laid["cpus"] = np.ceil(laid["size"].clip(max=cluster.size))
     else:

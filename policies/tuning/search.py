@@ -30,6 +30,7 @@ from policies.tuning.verdict import conclude
 
 TUNED_SHARE = 0.6
 MOST_MODELS = 16  # refits come less often than weekly where there would be more
+RESUMED_DAYS, RESUMED_SHARE = 3, 0.1  # how far a store may move on before a search starts anew
 LEAST_JOBS, LEAST_DAYS = 100, 2  # on each side of the split
 
 # Not max_boost or keep_site_order: how far we may override its priorities is the site's choice.
@@ -55,12 +56,17 @@ def tune(
     goal: Goal = Goal(),  # noqa: B008 (frozen)
     scheduler: Scheduler = "slurm",
     trials: int = 50,
+    growing: bool = False,
     workers: Workers = Workers(),  # noqa: B008 (frozen)
     progress: Progress = lambda done, total: None,
 ) -> Tuning:
     """Run trials until `folder` holds `trials` of them for these jobs, this cluster and this goal.
 
     One closed-loop replay under the current policy fits the models; every trial reuses them.
+
+    Args:
+        growing: The jobs are a live store's, which is never the same twice. A search goes on with
+            the jobs that it began with, until the store has moved on too far.
     """
 
     def fitting(done: int, total: int) -> None:  # counts as a third of the work
@@ -70,14 +76,20 @@ def tune(
         progress(total + 2 * done, 3 * total)
 
     workload = lay_out(jobs, cluster or Cluster(size=peak_use(jobs)), scheduler)
-    split, seeds = _split(workload), range(1, goal.replays + 1)
+    _split(workload)  # refuses a short history before any work
+    inputs = (cluster, scheduler, FEATURE_NAMES, current, settings, SPACE)
+    digest = hashlib.sha256(repr(inputs).encode())
+    if not growing:
+        digest.update(pd.util.hash_pandas_object(jobs).to_numpy().tobytes())
+    home = folder.absolute() / f"search-{digest.hexdigest()[:16]}"
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with (folder / "search.lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise WalltimeError(f"another search is running in {folder}") from None
-        bench = _bench(folder.absolute(), jobs, workload, current, settings, fitting)
+        bench = _bench(home, jobs, workload, current, settings, fitting)
+        workload, split, seeds = bench.workload, _split(bench.workload), range(1, goal.replays + 1)
         off = Figures.mean(
             [score(workload, replay_unaided(workload, seed, split)) for seed in seeds]
         )
@@ -104,7 +116,7 @@ def _split(workload: Workload) -> int:
 
 
 def _bench(
-    folder: Path,
+    home: Path,
     jobs: pd.DataFrame,
     workload: Workload,
     current: Policy,
@@ -112,15 +124,16 @@ def _bench(
     progress: Progress,
 ) -> Bench:
     """The models from an earlier run on the same inputs, or new ones in place of any others."""
-    digest = hashlib.sha256(pd.util.hash_pandas_object(workload.table).to_numpy().tobytes())
-    inputs = (workload.cluster, workload.scheduler, FEATURE_NAMES, current, settings, SPACE)
-    digest.update(repr(inputs).encode())
-    home = folder / f"search-{digest.hexdigest()[:16]}"
-    if not (home / "complete").exists():
-        for old in folder.glob("search-" + "[0-9a-f]" * 16):
-            shutil.rmtree(old)
-        refit_days = max(7, np.ptp(workload.jobs["submit"]) / DAY_S / MOST_MODELS)
-        Bench.build(home, jobs, workload, current, settings, refit_days, progress)
+    if (home / "complete").exists():
+        bench = Bench.load(home, workload.scheduler)
+        then, now = bench.workload.jobs["submit"], workload.jobs["submit"]
+        recent = abs(now[-1] - then[-1]) <= RESUMED_DAYS * DAY_S
+        if recent and abs(len(now) - len(then)) <= RESUMED_SHARE * len(then):
+            return bench
+    for old in home.parent.glob("search-" + "[0-9a-f]" * 16):
+        shutil.rmtree(old)
+    refit_days = max(7, np.ptp(workload.jobs["submit"]) / DAY_S / MOST_MODELS)
+    Bench.build(home, jobs, workload, current, settings, refit_days, progress)
     return Bench.load(home, workload.scheduler)
 
 

@@ -198,6 +198,7 @@ def tune(
             goal=policies.Goal(cast("Objective", OBJECTIVES[objective]), limits, shakes),
             scheduler=cast("Scheduler", scheduler.value),
             trials=trials,
+            growing=file is None,
             workers=policies.Workers(workers or THREADS, options),
             progress=progress,
         )

@@ -12,6 +12,7 @@ from ingest import WalltimeError, read_jobs, synthetic_history, write_sacct
 from policies import Cluster, Goal, Policy, Workers, tune
 from policies.tuning.trials import Bench
 from scheduler_ext.live_cluster import read_cluster, soft_limits_of
+from tests.policies.logs import table
 from tests.policies.test_closed_loop import END, QUICK
 from tests.slurm.cluster import wait_until
 
@@ -49,6 +50,13 @@ def test_replay_prints_the_comparison(printed_by, log):
         assert words in printed
 
 
+def test_a_log_of_one_job_that_counts_only_nodes_is_replayed(printed_by, tmp_path):
+    columns = "JobID,User,Submit,Start,End,TimelimitRaw,NNodes"
+    (tmp_path / "one.csv").write_text(f"{columns}\n1,[b]ann,{END:.0f},{END:.0f},{END + 9:.0f},5,3")
+    printed = " ".join(printed_by("replay", "one.csv").split())
+    assert "hardly wait" in printed and "one pool of 3 nodes" in printed
+
+
 def test_the_written_schedule_is_the_one_that_is_scored(printed_by, log):
     options = ("--size", HISTORY.cpus, "--scheduler=EASY", "--schedule=waits.csv", "--json")
     for policy, run in (("off", "off"), ("default", "policy")):
@@ -81,18 +89,23 @@ def test_wrong_calls_are_refused_before_any_work(printed_by, log):
         assert message in printed_by(*arguments, status=1)
 
 
-def test_tune_replaces_a_bad_policy_and_keeps_what_it_does_not_search(printed_by, log, tmp_path):
+def test_tune_replaces_a_bad_policy_and_keeps_what_it_does_not_search(printed_by, tmp_path):
+    # Every day, a minute's job comes behind ten of an hour, on one CPU.
+    day = [(0, 3600, 7200, 1)] * 10 + [(600, 60, 300, 1)] * 10
+    jobs = table(*((END + 86_400 * n + at, *job) for n in range(20) for at, *job in day))
+    jobs = jobs.assign(start=jobs.submit, end=jobs.submit + jobs.elapsed_s, state="COMPLETED")
+    write_sacct(jobs, log := tmp_path / "daily.sacct")
     bad = "starving_h = 0.001\nmax_boost = 777\n[exclude]\nusers = ['bob']"
     (tmp_path / "bad.toml").write_text(bad)
     limits = [f"--{name}-limit=9" for name in ("p99", "longest", "area")]
     options = ("--policy=bad.toml", "--scheduler=easy", "--trials=8", "--shakes=2", *limits)
-    options += ("--size", HISTORY.cpus * 7 // 8)  # crowded, so that the order matters every day
+    options += ("--size=1",)
     printed = printed_by("tune", log, *options)
     assert "beats the current policy" in printed and "policy_file" in printed
     chosen = Policy.load(tmp_path / "tuned-policy.toml")
     assert chosen.starving_h >= 4 and (chosen.max_boost, chosen.exclude.users) == (777, ("bob",))
     found = json.loads(printed_by("tune", log, *options, "--json"))
-    assert found["trials"] == 8 and 1 < found["gain_interval"][0] < found["gain_interval"][1]
+    assert found["trials"] == 8 and 1 < found["gain_interval"][0] <= found["gain_interval"][1]
     front = pd.DataFrame(one["figures"] for one in found["front"])
     assert front.slowdown.is_monotonic_increasing and front.max_wait_h.is_monotonic_decreasing
 
@@ -129,6 +142,16 @@ def test_a_killed_search_resumes_without_repeating_its_work(printed_by, log, tmp
     monkeypatch.setattr(Bench, "try_out", lambda *all: tried.append(all) or try_out(*all))
     assert json.loads(printed_by(*options, f"--trials={done + 2}", "--json"))["trials"] == done + 2
     assert len(tried) == 3  # the two new trials, and the current policy
+
+
+def test_a_search_of_a_live_store_goes_on_until_the_store_has_moved_far(tmp_path):
+    def search(count, trials):
+        options = {"settings": QUICK, "goal": UNLIMITED, "trials": trials, "growing": True}
+        return tune(HISTORY.jobs[:count], tmp_path, **options)
+
+    first = search(1500, 2)
+    assert search(1550, 1) == first
+    assert search(2000, 1).trials == 1
 
 
 def finished_trials(folder):
@@ -169,6 +192,12 @@ def test_the_running_cluster_is_read_as_it_is_configured(slurm):
     assert (priority.weight_fairshare, priority.weight_job_size) == (10_000, 5)
     assert (priority.max_age_h, priority.calc_period_s, priority.shares["lab"]) == (168, 300, 1)
     assert cluster.soft_limits == soft_limits_of(slurm.version)
+
+
+def test_a_log_is_replayed_on_the_running_cluster(slurm, printed_by, log):
+    found = json.loads(printed_by("replay", log, "--cluster=live", "--newest=300", "--json"))
+    assert (found["cpus"], found["soft_limits"]) == (32, soft_limits_of(slurm.version))
+    assert any("far from the real waits" in warning for warning in found["warnings"])
 
 
 def test_soft_limits_follow_the_version():

@@ -255,6 +255,7 @@ def test_jobs_without_a_limit_or_larger_than_the_cluster_still_run():
     )
     workload = lay_out(jobs, exact_cluster(size=4))
     assert workload.left_out == 1
+    assert workload.jobs["hard_s"].tolist() == [365 * 86_400, 100, 60, 60]
     assert replay_unaided(workload).start.tolist() == [0, 100, 200, 260]
     assert replay_clairvoyant(workload, Policy(max_boost=0)).start.min() == 0
 
