@@ -27,6 +27,7 @@ class Night:
     """What a run has done so far."""
 
     new_jobs: int | None = None
+    rows_set_aside: int | None = None
     check: Check | None = None
     promoted: int | None = None
     report: str | None = None
@@ -62,11 +63,13 @@ def _work(
     current = _sound_model(models, warn)
     version = versions.serving(models)
     if files:
-        added = ingest.ingest_files(store, files).added
+        intake = ingest.ingest_files(store, files)
     else:
-        added = ingest.ingest_live(store, state.accounting()).added
-    night.new_jobs = added.new
-    say(f"Stored {added.new:,} new jobs and updated {added.updated:,}.")
+        intake = ingest.ingest_live(store, state.accounting())
+    night.new_jobs, night.rows_set_aside = intake.added.new, intake.tally.set_aside.total()
+    say(f"Stored {night.new_jobs:,} new jobs and updated {intake.added.updated:,}.")
+    for reason in intake.tally.reasons():
+        say(f"Set aside {reason}")
 
     jobs = jobs_to_check_on(store, settings)
     if not (jobs.end.notna() & (jobs.elapsed_s > 0)).any():

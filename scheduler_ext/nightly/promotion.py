@@ -9,7 +9,6 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 import forecast
@@ -132,13 +131,13 @@ def _outran_advice(jobs: pd.DataFrame, suggested_s: pd.Series) -> pd.Series:
     return outran[advised & due & (outran | (jobs.state == "COMPLETED"))]
 
 
-def _user_days(jobs: pd.DataFrame) -> NDArray[np.int64]:
+def _user_days(jobs: pd.DataFrame) -> pd.Series:
     owners = jobs.user.fillna(jobs.account).fillna("")
-    return jobs.groupby([owners, jobs.submit // DAY_S]).ngroup().to_numpy(np.int64)
+    return jobs.groupby([owners, jobs.submit // DAY_S]).ngroup()
 
 
 def _enough(jobs: pd.DataFrame) -> bool:
-    return len(jobs) >= FEWEST_JOBS and _user_days(jobs).max() + 1 >= FEWEST_USER_DAYS
+    return len(jobs) >= FEWEST_JOBS and _user_days(jobs).nunique() >= FEWEST_USER_DAYS
 
 
 def _surely_above(values: pd.Series, level: float) -> bool:

@@ -131,13 +131,13 @@ def survival_curve(axes: Axes, kind: Kind) -> None:
     axes.fill_between(seconds, running, color=OURS, alpha=0.12, linewidth=0)
     axes.plot(seconds, running, color=OURS)
     axes.plot(kind.runs_s, np.full(len(kind.runs_s), 0.03), "|", color=INK, alpha=0.45)
-    for label, limit_s, colour, height in (
-        ("Asked", kind.limit_s, HARM, 0.9),
-        ("Advised", kind.advised_s, INK, 0.55),
-    ):
+    for label, limit_s, colour in (("Asked", kind.limit_s, HARM), ("Advised", kind.advised_s, INK)):
         axes.axvline(limit_s, color=colour, linewidth=1, linestyle="--")
-        axes.text(limit_s * 1.05, height, label, color=colour, rotation=90, va="center")
-    axes.set(xscale="log", xlim=(first_s, 1.8 * max(kind.limit_s, kind.advised_s)), ylim=(0, 1.04))
+        side = -1 if limit_s < max(kind.limit_s, kind.advised_s) else 1
+        text = axes.annotate(label, (limit_s, 0.85), (8 * side, 0), textcoords="offset points")
+        text.set(color=colour, rotation=90, horizontalalignment="center", va="center")
+    last_s = max(kind.limit_s, kind.advised_s)
+    axes.set(xscale="log", xlim=(first_s, last_s * (last_s / first_s) ** 0.08), ylim=(0, 1.04))
     axes.set(xlabel="Time since its start", ylabel="Chance of still running")
     axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
     _mark_times(axes.xaxis)

@@ -1,7 +1,6 @@
 """A small synthetic site, whose last days have not been ingested yet."""
 
 import shutil
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +9,6 @@ import pandas as pd
 import pytest
 
 import ingest
-from scheduler_ext.cli import main
 from scheduler_ext.nightly.night import run_night
 from scheduler_ext.state import State
 
@@ -19,12 +17,6 @@ class Exports(NamedTuple):
     jobs: pd.DataFrame
     earlier: Path
     last_days: Path
-
-
-class Outcome(NamedTuple):
-    status: int
-    out: str
-    err: str
 
 
 @dataclass
@@ -87,23 +79,3 @@ def exports(yesterday):
 @pytest.fixture
 def site(yesterday, tmp_path):
     return yesterday.copy(tmp_path / "state")
-
-
-@pytest.fixture
-def walltime(monkeypatch, capsys, tmp_path):
-    """The command, in this process. Its state is that of `site`, if the test has one."""
-    monkeypatch.setenv("WALLTIME_STATE", str(tmp_path / "state"))
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["walltime", *map(str, arguments)])
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        out, err = capsys.readouterr()
-        code = stopped.value.code
-        return (
-            Outcome(1, out, f"{err}{code}\n") if isinstance(code, str) else Outcome(code, out, err)
-        )
-
-    return run

@@ -239,7 +239,9 @@ def test_a_week_of_missed_runs_and_a_clock_that_jumps(live):
 
     for days in (30, -3):
         with clock_off_by(days):
-            assert live.night().status == 0
+            done = live.night()
+        assert done.status == 0
+        assert ("has shown no job for 30 days" in done.err) == (days == 30)
         live.record_jobs(0)
         live.assert_catches_up()
         assert live.state.models().load().trained_at == pytest.approx(time.time(), abs=600)

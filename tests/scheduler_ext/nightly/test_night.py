@@ -6,6 +6,7 @@ import os
 import pwd
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -52,8 +53,11 @@ def test_a_night_from_cron_does_everything_in_silence(site, walltime):
 
 def test_on_a_terminal_it_tells_each_step(site, walltime, monkeypatch):
     monkeypatch.setattr(type(sys.stdout), "isatty", lambda self: True)
-    stored, promoted = walltime("nightly", site.exports.last_days, "--no-report").out.splitlines()
+    export = site.folder / "export"
+    export.write_text(site.exports.last_days.read_text().replace("\n", "\nhalf a|row\n", 1))
+    stored, set_aside, promoted = walltime("nightly", export, "--no-report").out.splitlines()
     assert stored.startswith("Stored ")
+    assert set_aside.startswith("Set aside 1 ")
     assert promoted.startswith("Promoted model 2, refitted on all")
 
 
@@ -103,6 +107,13 @@ def test_one_job_is_enough_and_none_is_explained(exports, walltime, tmp_path):
     ingest.write_sacct(exports.jobs[:1], tmp_path / "one")
     assert walltime("nightly", "one") == (0, "", "")
     assert statuses(walltime) == {1: "current"}
+
+
+def test_every_metric_is_in_the_docs(yesterday):
+    page = (Path(__file__).resolve().parents[3] / "docs/nightly.md").read_text()
+    names = metrics(yesterday.folder / "walltime-nightly.prom")
+    assert len(names) > 10
+    assert [name for name in names if f"`{name}`" not in page] == []
 
 
 def test_a_damaged_model_is_replaced_even_if_the_night_then_fails(site, walltime):

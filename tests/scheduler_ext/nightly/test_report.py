@@ -15,6 +15,7 @@ import policies
 from ingest.history.keys import name_stem
 from scheduler_ext.nightly.versions import list_versions
 from scheduler_ext.report.findings import examine
+from scheduler_ext.report.gains import find_gains
 from scheduler_ext.report.page import render_page
 from scheduler_ext.report.waste import measure_waste
 from tests.slurm.cluster import require
@@ -153,6 +154,20 @@ def test_a_shorter_line_fits_its_owners_recent_runs(findings, hostile_jobs):
         alike = ended.name.map(name_stem) == name_stem(kind.name)
         runs = ended[alike & (ended.user == kind.owner) & (ended.limit_s == kind.limit_s)].tail(100)
         assert (runs.elapsed_s > kind.advised_s).mean() <= 0.1
+
+
+@pytest.mark.parametrize(("given_longer", "advised_h"), [(1, []), (3, [1.5])])
+def test_a_longer_line_is_one_that_several_users_have_been_given(
+    yesterday, given_longer, advised_h
+):
+    start = 7200.0 * np.arange(24)
+    jobs = pd.DataFrame({"job_id": np.arange(24), "submit": start, "start": start, "nodes": 1})
+    jobs = jobs.assign(user="short", limit_s=3600, elapsed_s=3000, state="COMPLETED")
+    jobs.loc[23, ["elapsed_s", "state"]] = 3600, "TIMEOUT"
+    jobs.loc[:3, "user"], jobs.loc[: given_longer - 1, "limit_s"] = list("abcd"), 5400
+    jobs, state = ingest.job_table(jobs.assign(end=jobs.start + jobs.elapsed_s)), yesterday.state
+    kinds = find_gains(jobs, state.models().load(), state.settings)
+    assert [kind.advised_s / 3600 for kind in kinds] == advised_h
 
 
 def test_the_verdict_admits_a_policy_that_does_not_help(findings):
