@@ -41,10 +41,11 @@ def main():
     parser.add_argument("--prepare", action="store_true", help="Only make the stores.")
     options = parser.parse_args()
     if options.demo:
-        with tempfile.TemporaryDirectory() as cache:
-            env = os.environ | {"NUMBA_CACHE_DIR": cache, "MPLCONFIGDIR": cache}
-            for run in ("first", "second"):
-                print(f"demo, {run} run: {walltime('demo', env=env)}", flush=True)
+        caches = options.folder.absolute() / "caches"
+        shutil.rmtree(caches, ignore_errors=True)
+        os.environ |= dict.fromkeys(("NUMBA_CACHE_DIR", "MPLCONFIGDIR"), str(caches))
+        for run in ("first", "second"):
+            print(f"demo, {run} run: {walltime('demo')}", flush=True)
     for millions in options.millions:
         folder = options.folder.absolute() / f"{millions}-million"
         if not (folder / "night.sacct").exists():

@@ -13,7 +13,7 @@ import json
 import re
 import shutil
 import time
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -87,7 +87,8 @@ class Inputs:
 
     @cached_property
     def outlooks(self):
-        return self.forecaster.outlooks(self.jobs, self.history.end)
+        some = self.forecaster.outlooks(self.jobs.tail(900), self.history.end)
+        return np.resize(some, (self.count, some.shape[1]))
 
     @cached_property
     def examples(self):
@@ -95,14 +96,9 @@ class Inputs:
         times = np.maximum(seen.time_s.to_numpy(float), 1)
         return seen.features.to_numpy(np.float32)[:, :50].copy(), times, np.asarray(seen.event)
 
-    @cached_property
-    def forest(self):
-        return fit_forest(*self.examples)
-
-
-def fit_forest(features, times, events):
-    forest = abrsf.AttentionSurvivalForest(n_jobs=-1, random_state=0)
-    return forest.fit(features, Surv.from_arrays(events, times))
+    def fit_forest(self, features, times, events):
+        self.forest = abrsf.AttentionSurvivalForest(n_jobs=-1, random_state=0)
+        self.forest.fit(features, Surv.from_arrays(events, times))
 
 
 def fit_regressor(features, times, _):
@@ -113,7 +109,8 @@ def fit_regressor(features, times, _):
 
 
 REQUEST = ingest.Request(user="user003", limit_s=43_200)
-# Each gives a function and its arguments. Only the call is timed.
+# Each gives a function and its arguments. Only the call is timed. `evaluate`, `compare` and `tune`
+# are timed through their commands.
 CALLS = {
     "ingest.synthetic_jobs": lambda i: (ingest.synthetic_jobs, i.count, DAYS, SEED),
     "ingest.write_sacct": lambda i: (ingest.write_sacct, i.jobs, "/dev/null"),
@@ -122,8 +119,10 @@ CALLS = {
     "Store.add": lambda i: (i.new_store().add, i.jobs),
     "Store.jobs": lambda i: (i.store.jobs,),
     "ingest.observations": lambda i: (ingest.observations, i.jobs),
-    "AttentionSurvivalForest.fit": lambda i: (fit_forest, *i.examples),
-    "its predict_quantiles": lambda i: (i.forest.predict_quantiles, i.examples[0], [0.5, 0.95]),
+    "AttentionSurvivalForest.fit": lambda i: (i.fit_forest, *i.examples),
+    "AttentionSurvivalForest.predict_quantiles": lambda i: (
+        i.forest.predict_quantiles, i.examples[0], [0.5, 0.95],
+    ),
     "AsymmetricForestRegressor.fit": lambda i: (fit_regressor, *i.examples),
     "forecast.train": lambda i: (forecast.train, i.jobs, SETTINGS),
     "Models.save": lambda i: (i.models.save, i.model),
@@ -132,13 +131,11 @@ CALLS = {
         forecast.local_forecast, i.store, i.model, REQUEST, SETTINGS,
     ),
     "forecast.Forecaster": lambda i: (forecast.Forecaster, i.model, i.jobs, SETTINGS),
-    "its forecast, one job": lambda i: (i.forecaster.forecast, REQUEST, i.history.end),
-    "its outlooks": lambda i: (i.forecaster.outlooks, i.jobs, i.history.end),
+    "Forecaster.forecast": lambda i: (i.forecaster.forecast, REQUEST, i.history.end),
+    "Forecaster.outlooks": lambda i: (i.forecaster.outlooks, i.jobs, i.history.end),
     "policies.decide_queue": lambda i: (
         policies.decide_queue, i.jobs.assign(priority=1, waited_s=60), i.outlooks, POLICY,
     ),
-    "forecast.evaluate": lambda i: (forecast.evaluate, i.jobs, SETTINGS),
-    "compare, unshaken": lambda i: (partial(policies.compare, shakes=0), i.jobs, i.cluster),
 }  # fmt: skip
 
 

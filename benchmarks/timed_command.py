@@ -26,10 +26,8 @@ sys.exit(status)
 """
 
 
-def walltime(*arguments, env=None):
+def walltime(*arguments):
     command = [sys.executable, "-m", "scheduler_ext", *map(str, arguments)]
     with tempfile.TemporaryDirectory() as folder:
-        measured = subprocess.check_output(
-            [sys.executable, "-c", _MEASURE, *command], cwd=folder, env=env
-        )
+        measured = subprocess.check_output([sys.executable, "-c", _MEASURE, *command], cwd=folder)
     return Cost(*map(float, measured.split()))

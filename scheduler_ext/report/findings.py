@@ -36,7 +36,6 @@ class Findings:
     jobs: int
     first: float
     last: float
-    size_unit: str  # of the replay's cluster
     promised_risk: float
     waste: Waste | None
     examined: int  # the newest jobs, which all below is about
@@ -108,7 +107,6 @@ def examine(
         jobs=len(jobs),
         first=float(jobs.submit.min()),
         last=forecast.last_moment(jobs),
-        size_unit="CPUs" if _counts_cpus(recent, cluster) else "nodes",
         promised_risk=settings.risk,
         waste=measure_waste(jobs),
         examined=len(recent),
@@ -126,10 +124,6 @@ def examine(
     except WalltimeError as error:
         return replace(findings, why_no_replay=str(error))
     return replace(findings, comparison=comparison)
-
-
-def _counts_cpus(jobs: pd.DataFrame, cluster: Cluster | None) -> bool:
-    return bool(cluster and cluster.nodes) or jobs.cpus.fillna(jobs.allocated_cpus).count() > 0
 
 
 def _refit_days(days: float) -> float:
