@@ -26,6 +26,7 @@ from scheduler_ext.live_cluster import read_cluster
 from tests.slurm.cluster import running_cluster
 
 POLICY = Policy(refresh_s=2)
+RUNS = ("off", "policy")
 LOAD = 1.0  # of the 32 CPUs, while jobs arrive
 
 
@@ -98,16 +99,20 @@ def main():
     parser.add_argument("--jobs", type=int, default=250)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--keep", metavar="PREFIX", help="save the real runs as Parquet")
+    parser.add_argument("--runs", nargs="+", choices=RUNS, default=RUNS)
     arguments = parser.parse_args()
     jobs = draw_jobs(arguments.jobs, arguments.seed)
-    for name in ("off", "policy"):
+    for name in arguments.runs:
         with running_cluster() as slurm:  # a new one each time, without past usage
             os.environ["SLURM_CONF"] = str(slurm.etc / "slurm.conf")
             soft = slurm.version >= (23, 11)
             options = "bf_interval=2,sched_interval=2,batch_sched_delay=0"
             slurm.configure(f"SchedulerParameters={options}" + ",time_min_as_soft_limit" * soft)
+            restarted = int(time.time())
             cluster, version = read_cluster(), slurm.version
             real = run_on_slurm(slurm, jobs, name == "policy", soft)
+        # Slurm recalculates fair share in periods from its start, the replay in periods from 0.
+        real[["submit", "start", "end"]] -= restarted
         if arguments.keep:
             real.to_parquet(f"{arguments.keep}{name}.parquet")
         workload = lay_out(real, cluster)
