@@ -49,7 +49,7 @@ def print_comparison(comparison: Comparison) -> None:
             _print_groups(heading, groups, ["off", "policy"])
 
 
-def print_tuning(tuning: Tuning, output: Path, written: bool) -> None:
+def print_tuning(tuning: Tuning, output: Path, written: bool, state_folder: Path) -> None:
     console = Console(markup=False, highlight=False)
     console.print(tuning.verdict, style="bold")
     console.print(
@@ -77,9 +77,12 @@ def print_tuning(tuning: Tuning, output: Path, written: bool) -> None:
     elif not tuning.adopted:
         console.print(f"Wrote the current policy to {output}.", soft_wrap=True)
     else:
-        line = f"policy_file = {json.dumps(str(output.absolute()), ensure_ascii=False)}"
+        # Not its own path: the service's user may be unable to read the admin's folder.
         console.print(
-            f"Wrote {output}. To use it, put this in walltime.toml:\n  {line}", soft_wrap=True
+            f"Wrote {output}. To use it, copy it into {state_folder}, readable by the service's "
+            "user, and put this at the top of walltime.toml there:\n"
+            f"  policy_file = {json.dumps(output.name, ensure_ascii=False)}",
+            soft_wrap=True,
         )
 
 
@@ -98,6 +101,8 @@ def replace_text(path: Path, text: str) -> None:
     try:
         if path.is_file():
             shutil.copy(path, draft)  # for its permissions
+            with suppress(PermissionError):  # root must leave it to the service's user
+                shutil.chown(draft, path.stat().st_uid, path.stat().st_gid)
         draft.write_text(text, encoding="utf-8")
         draft.replace(path)
     finally:

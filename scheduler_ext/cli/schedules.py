@@ -207,7 +207,7 @@ def tune(
     if as_json:
         typer.echo(tuning.model_dump_json())
     else:
-        schedule_text.print_tuning(tuning, output, written)
+        schedule_text.print_tuning(tuning, output, written, state.folder)
 
 
 def _policy(name: str | None, state: State) -> policies.Policy:

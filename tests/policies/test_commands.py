@@ -1,6 +1,7 @@
 """`walltime replay` and `walltime tune`, as an admin calls them."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -12,9 +13,10 @@ from ingest import WalltimeError, read_jobs, synthetic_history, write_sacct
 from policies import Cluster, Goal, Policy, Workers, tune
 from policies.tuning.trials import Bench
 from scheduler_ext.live_cluster import read_cluster, soft_limits_of
+from scheduler_ext.schedule_text import write_policy
 from tests.policies.logs import table
 from tests.policies.test_closed_loop import END, QUICK
-from tests.slurm.cluster import wait_until
+from tests.slurm.cluster import require, wait_until
 
 HISTORY = synthetic_history(2500, 28, seed=2, end=END)
 POOL = Cluster(size=HISTORY.cpus)
@@ -101,7 +103,7 @@ def test_tune_replaces_a_bad_policy_and_keeps_what_it_does_not_search(printed_by
     options = ("--policy=bad.toml", "--scheduler=easy", "--trials=8", "--shakes=2", *limits)
     options += ("--size=1",)
     printed = printed_by("tune", log, *options)
-    assert "beats the current policy" in printed and "policy_file" in printed
+    assert "beats the current policy" in printed and 'policy_file = "tuned-policy.toml"' in printed
     chosen = Policy.load(tmp_path / "tuned-policy.toml")
     assert chosen.starving_h >= 4 and (chosen.max_boost, chosen.exclude.users) == (777, ("bob",))
     found = json.loads(printed_by("tune", log, *options, "--json"))
@@ -114,6 +116,19 @@ def test_tune_keeps_the_current_policy_when_no_trial_keeps_the_limits(printed_by
     printed = printed_by("tune", log, "--trials=2", "--shakes=1", "--longest-limit=0.01")
     assert "Keeping the current policy: no trial keeps the limits" in printed
     assert Policy.load(tmp_path / "tuned-policy.toml") == Policy()
+
+
+def test_a_file_that_root_replaces_keeps_its_owner_and_permissions(tmp_path):
+    require(os.geteuid() == 0, "root")
+    (file := tmp_path / "p.toml").touch(0o600)
+    os.chown(file, 64_030, 64_031)
+    assert write_policy(Policy(max_boost=1), file)
+    assert (file.stat().st_uid, file.stat().st_gid, file.stat().st_mode) == (
+        64_030,
+        64_031,
+        0o100600,
+    )
+    assert Policy.load(file).max_boost == 1 and [*tmp_path.iterdir()] == [file]
 
 
 def test_the_later_weeks_play_no_part_in_the_search(tmp_path):
