@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +18,11 @@ if TYPE_CHECKING:
     from scheduler_ext.config import Config
 
 SYSTEM_FOLDER = Path("/var/lib/walltime")
+_OWN_NAMES = (
+    "walltime.toml", "walltime*.prom", "jobs.sqlite*", "decisions.sqlite*", "marks.json",
+    "service.lock", "nightly.lock", "hook.sock", "ingest.log", "*report.html*", "tuning.json",
+    "models", "spool", "tuning", "cache",
+)  # fmt: skip
 
 
 def default_folder() -> Path:
@@ -62,23 +68,35 @@ class State:
         # Opening an existing database only to close it would drop this process's SQLite locks.
         if not path.exists():
             path.touch(mode=0o600)
-            self._hand_over(path)
+            self._hand_over()
         return path
 
     def private_folder(self, name: str) -> Path:
         for path in (self.folder, self.folder / name):
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._hand_over(path)
-        atexit.register(self._hand_over, self.folder)
+        self._hand_over()
+        atexit.register(self._hand_over)
         return path
 
-    def _hand_over(self, path: Path) -> None:
+    def own_entries(self) -> list[Path]:
+        """What walltime makes in the folder, which may hold other things too."""
+        return [path for name in _OWN_NAMES for path in self.folder.glob(name)]
+
+    def own_paths(self) -> Iterator[Path]:
+        """The same, with all that is inside them."""
+        for entry in self.own_entries():
+            yield entry
+            if entry.is_dir() and not entry.is_symlink():
+                yield from entry.rglob("*")
+
+    def _hand_over(self) -> None:
         """The service's user must still read what root makes here with a command run by hand."""
         with suppress(OSError):
             owner = self.folder.stat()
-            if os.geteuid() == 0 and owner.st_uid and not path.is_symlink():
-                for made in (path, *path.rglob("*")):
-                    os.lchown(made, owner.st_uid, owner.st_gid)
+            for path in self.own_paths() if os.geteuid() == 0 and owner.st_uid else ():
+                with suppress(FileNotFoundError):
+                    if path.lstat().st_uid == 0:
+                        os.lchown(path, owner.st_uid, owner.st_gid)
 
     def policy(self) -> policies.Policy:
         file = self.config.policy_file

@@ -131,9 +131,7 @@ def _priority(site: Site, config: Config, policy: Policy) -> Check:
     found = (
         f"the boost is at most {boost:,}; the heaviest weight is {heaviest}={weights[heaviest]:,}"
     )
-    fix = (
-        f"Set max_boost in the policy file to about {weights[heaviest]:,}, or run `walltime tune`:"
-    )
+    fix = f"Set max_boost in the policy file to about {weights[heaviest]:,}:"
     if boost * 20 < weights[heaviest]:
         return Check("priority", "warn", found, f"{fix} now it can hardly change the order.")
     good = boost <= 2 * weights[heaviest] or not weights[heaviest]
@@ -162,7 +160,7 @@ def _permissions(state: State, site: Site) -> Check:
             return Check(
                 "permissions", "fail", "others may open the socket", "Restart the service."
             )
-        for path in (state.folder, *state.folder.rglob("*")) if int(uid) else ():
+        for path in (state.folder, *state.own_paths()) if int(uid) else ():
             if path.exists() and path.stat().st_uid != int(uid):
                 return Check("permissions", "fail", f"{path} does not belong to {user}", fix)
     except OSError as error:

@@ -53,7 +53,7 @@ class Setup:
             if file.action != "keep":
                 _write_whole(file, 0o600 if file.path == self.state.config_file else 0o644)
         if os.geteuid() == 0:
-            for path in (self.state.folder, *self.state.folder.rglob("*")):
+            for path in (self.state.folder, *self.state.own_paths()):
                 os.lchown(path, self.user.pw_uid, self.user.pw_gid)
 
 
@@ -162,11 +162,10 @@ def _check_places(state: State, slurm_dir: Path) -> None:
         )
     if re.search(r"[\n$]", f"{state.folder}{slurm_dir}"):
         raise WalltimeError("systemd cannot take a path with a line break or a $ in it")
-    # The folder is about to be made private and given to Slurm's user, with all that it holds.
-    names = {path.name for path in state.folder.glob("*")}
-    if names - {"lost+found"} and names.isdisjoint(
-        {"walltime.toml", "jobs.sqlite", "models", "cache"}
-    ):
+    # The folder is about to be made private and given to Slurm's user.
+    strangers = set(state.folder.glob("*")) - set(state.own_entries())
+    is_ours = state.config_file.exists() or (state.folder / "jobs.sqlite").exists()
+    if not is_ours and strangers - {state.folder / "lost+found"}:
         raise WalltimeError(f"{state.folder} holds other files; give walltime a folder of its own")
 
 

@@ -116,6 +116,8 @@ def _reply(
 ) -> Reply:
     try:
         reply, answer = advisor.answer(question, time.time(), release)
+        if reply == Reply():
+            release()
         # Logged first: a limit must never be set without the request that it replaced on record.
         spool.write(answer, question.get("last_call_s"), question.get("failures"))
     except Exception:

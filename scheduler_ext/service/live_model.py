@@ -26,6 +26,7 @@ from scheduler_ext.state import State
 HISTORY_JOBS = 250_000  # about 1 kB each; features read only the last few of each kind
 _DAY_S = 86_400
 _REBUILD_S = 7 * _DAY_S  # the history only grows, so it is read afresh this often
+_MOST_APPENDED = 50_000  # new jobs at once
 _STANDARD_ERRORS = 2
 _FEWEST_TESTED = 50
 _log = logging.getLogger("walltime")
@@ -68,7 +69,8 @@ class LiveModel:
         self._forecaster: Forecaster | None = None
         self._store: Store | None = None
         self._built_from: tuple | None = None
-        self._built_at, self._revision = -math.inf, 0
+        self._built_at = self._newest_end = -math.inf
+        self._revision = self._count = 0
         self._outlooks: dict[tuple, NDArray[np.float32]] = {}
         self._news: set[tuple[str, str]] = set()  # kinds of job of which one has just ended
         self._refreshed_at = -math.inf
@@ -98,15 +100,9 @@ class LiveModel:
         config, settings = self._state.config, self._state.settings
         source = config.store_url, config.cluster, settings
         due = source != self._built_from or time.monotonic() - self._built_at > _REBUILD_S
-        if due or not (self._store and self._forecaster) or self._store.revision() < self._revision:
+        if due or not self._observe_changes():
             self._rebuild(settings)
             self._built_from, self._built_at = source, time.monotonic()
-            return
-        jobs, revision = self._store.changed_since(self._revision)
-        self._forecaster.observe(jobs)
-        self._revision = revision
-        ended = jobs.loc[jobs.end.notna(), ["user", "name"]].fillna("").drop_duplicates()
-        self._news.update(map(_kind, ended["user"], ended["name"]))
 
     def outlooks(
         self, jobs: Sequence[QueuedJob], site: Site, now: float, refresh_s: float
@@ -135,14 +131,33 @@ class LiveModel:
         self._outlooks = {key: known[key] for key in waiting}
         return np.array(list(self._outlooks.values()))
 
+    def _observe_changes(self) -> bool:
+        """False if they cannot be appended: the history takes what comes last to be the latest."""
+        store = self._store
+        if not (store and self._forecaster and 0 <= store.count() - self._count <= _MOST_APPENDED):
+            return False
+        count = store.count()
+        jobs, revision = store.changed_since(self._revision)
+        if revision < self._revision or jobs.end.min() < self._newest_end - _DAY_S:
+            return False
+        self._forecaster.observe(jobs)
+        self._revision, self._count = revision, count
+        self._newest_end = np.fmax(self._newest_end, min(jobs.end.max(), time.time()))
+        ended = jobs.loc[jobs.end.notna(), ["user", "name"]].fillna("").drop_duplicates()
+        self._news.update(map(_kind, ended["user"], ended["name"]))
+        return True
+
     def _rebuild(self, settings: Settings) -> None:
         store = self._state.store()
-        revision = store.revision()
+        revision, count = store.revision(), store.count()
         window = replace(settings, window_jobs=min(settings.window_jobs, HISTORY_JOBS))
-        forecaster = Forecaster(self._model, training_window(store, window), settings)
+        jobs = training_window(store, window)
+        forecaster, newest_end = Forecaster(self._model, jobs, settings), jobs.end.max()
+        del jobs
         pa.default_memory_pool().release_unused()
         forecaster.forecast(Request(), time.time())  # or every fork would load the kernels itself
         self._store, self._forecaster, self._revision = store, forecaster, revision
+        self._count, self._newest_end = count, newest_end
         self._outlooks.clear()
 
 

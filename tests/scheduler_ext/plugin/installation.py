@@ -83,7 +83,11 @@ class Plugin:
         module.write_text(text)
 
     def configure(self, stage="shadow", service=None, **settings):
-        """By default accounting is asked about another cluster, so the history stands still."""
+        """By default accounting is asked about another cluster, so no job of a test is learnt.
+
+        A new seed makes the service read its history afresh, and forget earlier tests' jobs.
+        """
+        settings["model"] = {"seed": time.time_ns()} | settings.get("model", {})
         service = {"poll_seconds": 0.3, "ingest_seconds": 3600} | (service or {})
         table = {"stage": stage, "cluster": "synthetic", "service": service} | settings
         draft = self.state.folder / "draft"

@@ -112,5 +112,17 @@ def test_setup_keeps_a_sites_files_and_shows_how_its_own_would_change(setup):
 
 
 def test_setup_does_not_take_over_a_folder_with_other_files(setup):
+    (setup.root / "cache").mkdir()
     options = "--slurm-dir", setup.root, "--prefix", setup.root, "--state", setup.root, "--yes"
     assert "holds other files" in walltime("setup", *options, check=False).stderr
+
+
+def test_root_gives_the_folders_owner_what_it_makes_there_and_nothing_else(tmp_path):
+    require(os.geteuid() == 0, "root")
+    (tmp_path / "notes").touch()
+    os.chown(tmp_path, 4321, 4321)
+    walltime("models", "--state", tmp_path)
+    assert {path.name: path.stat().st_uid for path in tmp_path.iterdir()} == {
+        "models": 4321,
+        "notes": 0,
+    }

@@ -54,12 +54,14 @@ def answer(state, model, question, later_s=0, site=SITE):
     return Advisor(Config(stage="advise"), *facts).answer(question, time.time() + later_s)
 
 
-def end_quick_jobs(state, count, elapsed_s):
+def end_quick_jobs(state, count, elapsed_s, **changes):
     """They were all submitted, and advised, before the first one ended."""
     now = time.time() // 1
     jobs = state.store().jobs(user="sbxalice").query("name == 'quick'").head(count)
     times = {"submit": now + 1, "start": now + 2, "end": now + 2 + elapsed_s}
-    state.store().add(jobs.assign(job_id="1" + jobs.job_id, elapsed_s=elapsed_s, **times))
+    state.store().add(
+        jobs.assign(job_id="1" + jobs.job_id, elapsed_s=elapsed_s, **times, **changes)
+    )
 
 
 def test_a_model_that_is_too_old_changes_no_job(state, model):
@@ -71,7 +73,10 @@ def test_a_model_that_is_too_old_changes_no_job(state, model):
 
 @pytest.mark.parametrize(("elapsed_s", "withheld"), [(20, False), (3000, True)])
 def test_advice_is_withheld_once_its_measured_risk_drifts(state, model, elapsed_s, withheld):
-    end_quick_jobs(state, 100, elapsed_s)
+    users = [f"user{number}" for number in range(100)]
+    past = state.store().jobs(user="sbxalice").query("name == 'quick'").tail(20)
+    state.store().add(pd.concat(past.assign(user=u, job_id=past.job_id + u[4:]) for u in users))
+    end_quick_jobs(state, len(users), elapsed_s, user=users)
     state.store().add(state.store().jobs(newest=1).assign(job_id="5", end=time.time() + 4000))
     model.follow_store()
     snapshot = model.snapshot()
@@ -108,6 +113,16 @@ def test_a_waiting_job_is_forecast_again_only_when_a_like_job_has_ended(state, m
     again = model.outlooks(queue, SITE, now + 4060, 60)
     assert again[0, 49] > 10 * first[0, 49]
     np.testing.assert_equal(again[1], first[1])
+
+
+def test_old_jobs_that_arrive_late_do_not_count_as_the_latest(state, model):
+    old = state.store().jobs(user="sbxalice").query("name == 'quick'").head(20)
+    earlier = {moment: old[moment] - 99 * DAY_S for moment in ("submit", "start", "end")}
+    explain = QUESTION | {"comment": "walltime=explain"}
+    before = answer(state, model, explain)[0].text.partition("similar jobs")[2]
+    state.store().add(old.assign(job_id="1" + old.job_id, **earlier))
+    model.follow_store()
+    assert answer(state, model, explain)[0].text.partition("similar jobs")[2] == before != ""
 
 
 def test_auto_never_cuts_a_job_to_fit_a_partition(state, model):

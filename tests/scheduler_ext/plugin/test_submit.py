@@ -50,6 +50,8 @@ def test_advice_comes_once_a_day_and_only_to_those_who_can_use_it(plugin):
     assert submit(plugin, *QUICK, "--wrap=python -m snakemake")[1] == ""
     assert "walltime" not in plugin.slurm.run("srun", *QUICK[1:], "true", user="sbxalice").stderr
 
+    plugin.slurm.clear_queue()
+    plugin.configure("advise")
     job_id, said = submit(plugin, *QUICK, "--wrap=true")
     assert f"walltime: {UNDER_TEN_MINUTES}" in said
     assert plugin.slurm.field(job_id, "TimeLimit") == "2:00:00"
@@ -152,6 +154,7 @@ def test_odd_names_and_comments_pass_through(plugin, text):
 
 
 def test_a_script_of_4_mb_passes_through(plugin):
+    plugin.configure()
     script = "#!/bin/sh\n" + "# \udcff %s\n" * (4_190_000 // 7)
     job_id, said = submit(plugin, *QUICK, "--comment=walltime=explain", input=script)
     assert UNDER_TEN_MINUTES in said
@@ -185,6 +188,15 @@ def test_no_user_is_shown_anothers_jobs(plugin):
     assert "secret" not in explained("sbxalice", "--uid=sbxbob")
     for path in (plugin.state.folder, *plugin.state.folder.rglob("*")):
         assert not path.exists() or not path.stat().st_mode & 0o077, path
+
+
+def test_the_service_takes_in_ended_jobs_by_itself(plugin):
+    plugin.configure(service={"ingest_seconds": 2}, cluster="sandbox")
+    job_id = plugin.slurm.sbatch("-Jfresh", command="sleep 2")
+    question = "sbatch", "--test-only", "--comment=walltime=explain", "-Jfresh", "--wrap=true"
+    listed = re.compile(rf" {job_id} +fresh .* COMPLETED")
+    wait_until(lambda: listed.search(plugin.slurm.run(*question, user="sbxalice").stderr), 300)
+    plugin.configure()
 
 
 def test_the_hook_is_counted_in_the_metrics(plugin):
