@@ -20,3 +20,4 @@ from .walk import forecast_since as forecast_since
 from .walk import walk_forward as walk_forward
 from .window import last_moment as last_moment
 from .window import training_window as training_window
+from .window import without_future as without_future

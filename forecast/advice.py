@@ -57,6 +57,7 @@ _ENDED, _LAST, _THIRD_LAST, _MEDIAN_RUN, _LONGEST, _LAST_OUTCOME = (
     column(f"kind_{name}")
     for name in ("ended", "last", "third_last", "median", "longest", "last_outcome")
 )
+_SIZE_HINT, _SIZE_COVERED_BY = column("size_hint"), column("size_covered_by")
 _BEYOND_RECORD, _WIDEST_TAIL = 3.0, 0.7
 _OVERRUN = 0.05  # in log time: Slurm kills a job a little after its limit
 
@@ -69,7 +70,7 @@ def write_offers(
     needed_s, offers_s = out["needed_s"], out["offers_s"]
     read_needed(work, _MEDIAN, needed_s)
     out["typical_s"], out["timeout_risk"] = needed_s[0], timeout_risk(model, work, limit_s)
-    out["least_s"], out["outgrown"] = _past_record_s(features), False
+    out["least_s"], out["outgrown"] = past_record_s(features, limit_s), False
     if features[_LAST_OUTCOME] == TIMED_OUT:
         killed_at_s = np.rint(np.exp(features[_LAST]) / 60) * 60
         out["least_s"] = max(out["least_s"], GROWTH * killed_at_s)
@@ -80,7 +81,7 @@ def write_offers(
     out["obstacle"] = _NONE
     if features[_CHAINED]:
         out["obstacle"] = RUNS_TO_LIMIT
-    elif features[_USER_ENDED] < _FEWEST_ENDED:
+    elif features[_USER_ENDED] < _FEWEST_ENDED or _larger_than_ever(features):
         out["obstacle"] = THIN_HISTORY
     read_needed(work, RUNG_RISKS, needed_s)
     for rung in range(RUNGS):
@@ -90,18 +91,28 @@ def write_offers(
         offers_s[rung] = needed_s[rung] if worth_it else np.inf
 
 
-@njit(cache=True, nogil=True, inline="always")
-def _past_record_s(features: NDArray[np.float32]) -> float:
+@njit(cache=True, nogil=True)
+def past_record_s(features: NDArray[np.float32], limit_s: float) -> float:
     """Past the longest recent run of this kind, and the further, the fewer there are; or 0.
 
     The forest reads a lower limit as a sign of a shorter job. That is false where the limit was
     our advice, and without this floor each advice would pull the next one down.
     """
-    if not features[_ENDED] or features[_LONGEST] > features[_LIMIT] + _OVERRUN:
+    if not features[_ENDED]:  # a new size may take as long as the next larger one did
+        covered_by = features[_SIZE_COVERED_BY]
+        return 0.0 if np.isnan(covered_by) else _MARGINS[0] * np.exp(covered_by) + _SLACK_S
+    if features[_LONGEST] > np.log(limit_s) + _OVERRUN:
         return 0.0
     tail = min(features[_LONGEST] - features[_MEDIAN_RUN], _WIDEST_TAIL)
     beyond_s = np.exp(features[_LONGEST] + _BEYOND_RECORD * tail / features[_ENDED])
     return _MARGINS[0] * beyond_s + _SLACK_S
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _larger_than_ever(features: NDArray[np.float32]) -> bool:
+    """Trees cannot extrapolate to a size hint beyond those of the script's recent runs."""
+    new_size = not features[_ENDED] and not np.isnan(features[_SIZE_HINT])
+    return new_size and np.isnan(features[_SIZE_COVERED_BY])
 
 
 @njit(cache=True, nogil=True, inline="always")
@@ -126,5 +137,5 @@ def decide_limit(advice: np.void, rung: int, limit_s: float, longest_s: float) -
             longer_s = max(longer_s, advice["needed_s"][rung])
         longer_s = min(np.ceil(longer_s / 60) * 60, longest_s)
         return (EXTEND, longer_s) if longer_s > limit_s else (UNSUPPORTED, limit_s)
-    tight = advice["typical_s"] >= limit_s / 2
+    tight = limit_s / 2 <= advice["typical_s"] < np.inf
     return (ABOUT_RIGHT if tight else UNSUPPORTED), limit_s

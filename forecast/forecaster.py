@@ -12,13 +12,14 @@ from abrsf.attention import new_attended
 from forecast import advice, calibration
 from forecast.answers import Forecast, PastJob, Verdict
 from forecast.bulk import forecast_jobs, forecast_rows
+from forecast.ceilings import asked
 from forecast.kernel import blank_model_arrays, new_workspace
 from forecast.model import Model
 from forecast.outlook import OUTLOOK_WIDTH
 from forecast.settings import Settings
 from forecast.usage import blank_usage, forecast_usage
 from forecast.window import last_moment, without_future
-from ingest import History, Request
+from ingest import History, Request, job_table
 from ingest.history import events, keys
 from ingest.history.arrays import HistoryArrays
 from ingest.history.features import FEATURE_COUNT, describe_job
@@ -85,25 +86,27 @@ class Forecaster:
             unknown = (None,) * 6
             return Forecast(outlook[0], Verdict.THIN_HISTORY, kept_s, *unknown, similar)
 
-        if longest_s is None:
-            longest_s = float(self.model.ceilings.longest_s(job.request[[keys.PARTITION]])[0])
+        seems_longest_s, most_mb = self.model.ceilings.of(job.request[None])
+        longest_s = float(seems_longest_s[0] if longest_s is None else longest_s)
         found, rung = offers[0], self._rung_for(job)
-        code, suggested_s = advice.decide_limit(found, rung, limit_s, float(longest_s))
+        code, suggested_s = advice.decide_limit(found, rung, limit_s, longest_s)
         verdict, thin = advice.VERDICTS[code], code == advice.THIN_HISTORY
         needed_s = float(found["needed_s"][rung]) if rung != advice.NO_RUNG else math.inf
-        supported = not thin and code != advice.RUNS_TO_LIMIT and needed_s <= longest_s
-        if not limited and supported:
-            verdict, suggested_s = Verdict.SET, needed_s
-        elif not limited and not thin:  # the user's usual limit is then only a hint
-            verdict = verdict if verdict is Verdict.RUNS_TO_LIMIT else Verdict.UNSUPPORTED
+        if not limited and not thin and verdict is not Verdict.RUNS_TO_LIMIT:
+            # `limit_s` is then only the user's last, which may have been a trial's.
+            record_s = advice.past_record_s(job.features, math.nan)
+            needed_s = max(needed_s, math.ceil(record_s / 60) * 60.0)
+            verdict, suggested_s = Verdict.UNSUPPORTED, limit_s if limit_s > record_s else math.nan
+            if needed_s <= longest_s and math.isfinite(needed_s):
+                verdict, suggested_s = Verdict.SET, needed_s
         timeout_risk = None if thin or math.isnan(limit_s) else float(found["timeout_risk"])
         if suggested_s == limit_s and verdict is not Verdict.SET:
             risk = timeout_risk
         else:
             risk = self._settings.risk if needed_s <= suggested_s else None
 
-        asked_mb = job.request[[keys.MEMORY]] / np.fmax(job.request[keys.NODES], 1)
-        usage = forecast_usage(self._usage, features, asked_mb, self._settings.risk, self._attended)
+        asked_mb, promised = asked(job.request[None])[1], self._settings.risk
+        usage = forecast_usage(self._usage, features, asked_mb, most_mb, promised, self._attended)
         efficiency, mem_mb = (None, None) if thin else map(_known, usage[0])
         return Forecast(
             outlook=outlook[0],
@@ -185,13 +188,15 @@ class Forecaster:
 
 
 def local_forecast(store: "Store", model: Model, request: Request, settings: Settings) -> Forecast:
-    """Answer one question as of the store's last news, reading only that user's jobs."""
+    """Answer one question as of the store's last news, from that user's and account's jobs."""
     jobs = store.jobs(user=request.user, newest=_LOCAL_JOBS)
-    if not len(jobs):  # some exports name no users, only accounts
-        jobs = store.jobs(account=request.user, newest=_LOCAL_JOBS)
+    if account := request.account or next(iter(jobs.account.dropna()[-1:]), ""):
+        jobs = job_table(pd.concat([jobs, store.jobs(account=account, newest=_LOCAL_JOBS)]))
     jobs = without_future(jobs)
     forecaster = Forecaster(None, jobs, settings)
-    forecaster._use(model)  # with the whole site's calibration, not one user's share of it
+    # These few jobs cannot tell what the whole site's record and accounting are like.
+    forecaster._use(model)
+    forecaster._history.never_recorded = model.never_recorded
     return forecaster.forecast(request, max(model.through, last_moment(jobs)) + 1)
 
 

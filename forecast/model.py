@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forecast.calibration import Calibration
+from forecast.ceilings import Ceilings
 from forecast.kernel import ModelArrays
 from forecast.usage import UsageArrays
 
@@ -18,19 +19,6 @@ class Trials(NamedTuple):
     offers_s: NDArray[np.float32]
 
 
-class Ceilings(NamedTuple):
-    """Partitions whose longest request several users share, which is then likely their maximum."""
-
-    partitions: NDArray[np.float64]  # their codes, ascending; -1 where none is recorded
-    limits_s: NDArray[np.float64]
-
-    def longest_s(self, partitions: NDArray[np.float64]) -> NDArray[np.float64]:
-        codes = np.fmax(partitions, -1)
-        places = np.searchsorted(self.partitions, codes)
-        known = np.append(self.partitions, np.nan)[places] == codes
-        return np.where(known, np.append(self.limits_s, np.inf)[places], np.inf)
-
-
 @dataclass(frozen=True, slots=True)
 class Model:
     arrays: ModelArrays
@@ -38,6 +26,7 @@ class Model:
     trials: Trials
     calibration: Calibration  # as of `through`
     ceilings: Ceilings
+    never_recorded: NDArray[np.int64]  # the request's fields that this site's accounting lacks
     trained_at: float  # by the clock
     through: float  # the moment of history that it has seen up to
     jobs: int  # in its training window

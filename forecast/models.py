@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from forecast.model import Model
 
 FORMAT = 1
-_PARTS = ("arrays", "usage", "trials", "calibration", "ceilings")
+_PARTS = ("arrays", "usage", "trials", "calibration", "ceilings", "never_recorded")
 _FACTS = ("trained_at", "through", "jobs", "tuned_through", "notes")
 _DAMAGE = (OSError, EOFError, KeyError, TypeError, ValueError, RuntimeError, zipfile.BadZipFile)
 

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from forecast import calibration
 from forecast.bulk import forecast_jobs
+from forecast.ceilings import find_ceilings
 from forecast.examples import draw_examples, started_jobs
 from forecast.growing import Grower, with_tuning
 from forecast.kernel import ModelArrays
-from forecast.model import Ceilings, Model, Trials
+from forecast.model import Model, Trials
 from forecast.settings import Settings
 from forecast.usage import (
     USAGE_COLUMNS,
@@ -31,7 +32,6 @@ Progress = Callable[[int, int], None]  # steps done, and steps in all
 _PILOT_TREES, _USAGE_TREES = 24, 32
 _LATER_SHARE, _LATER_DAYS, _FEWEST_LATER = 0.2, 28, 3000
 _RETUNE_SHARE = 0.15  # of the window being new
-_USERS_AT_A_CEILING = 3
 
 
 def train(
@@ -105,7 +105,8 @@ def fit_model(
         _grow_usage(grower, arrays, runs[examples.jobs]) if advise else blank_usage(),
         Trials(runs["attempt"][tried], trials),
         calibration.calibrate(runs[: len(all_trials)], all_trials, now),
-        _find_ceilings(history.arrays.requests[jobs if advise else jobs[:0]]),
+        find_ceilings(history.arrays.requests[jobs if advise else jobs[:0]]),
+        history.never_recorded,
         trained_at=time.time(),
         through=float(now),
         jobs=len(jobs),
@@ -146,11 +147,3 @@ def _grow_usage(grower: Grower, arrays: ModelArrays, runs: NDArray[np.void]) -> 
     forest = arrays.forest._replace(trees=grower.grow(scores, _USAGE_TREES, known, USAGE_COLUMNS))
     efficiencies -= own_efficiency(examples.features)
     return UsageArrays(forest, efficiencies, deviations, examples.outcomes == OUT_OF_MEMORY)
-
-
-def _find_ceilings(requests: NDArray[np.float64]) -> Ceilings:
-    asked = pd.DataFrame(requests, columns=list(keys.FIELDS)).fillna({"partition": -1})
-    longest = asked[asked.limit_s == asked.groupby("partition").limit_s.transform("max")]
-    found = longest.groupby("partition").agg(users=("user", "nunique"), limit_s=("limit_s", "max"))
-    found = found[found.users >= _USERS_AT_A_CEILING]
-    return Ceilings(found.index.to_numpy(float, copy=True), found.limit_s.to_numpy(copy=True))

@@ -13,13 +13,13 @@ from abrsf.attention import Attended, Forest, attend, blank_forest
 from abrsf.readout import nadaraya_watson
 from forecast.advice import GROWTH, WORTH_SHORTENING
 from ingest.history.arrays import OUT_OF_MEMORY
-from ingest.history.features import FEATURE_NAMES, FIRST_USAGE, column
+from ingest.history.features import FIRST_USAGE, column
 
 # Among all the features of run times, the few of usage would seldom be tried.
 USAGE_COLUMNS = np.r_[
     : column("user_ended"),
     column("like_ended") : column("kind_chained"),
-    FIRST_USAGE : len(FEATURE_NAMES),
+    FIRST_USAGE : column("size_covered_by"),
 ]
 _PAST_EFFICIENCIES = tuple(column(f"{key}_mean_efficiency") for key in ("user", "kind", "exact"))
 _KIND = column("kind_memories")
@@ -81,6 +81,7 @@ def forecast_usage(
     usage: UsageArrays,
     features: NDArray[np.float32],
     asked_mb: NDArray[np.float64],
+    most_mb: NDArray[np.float64],
     risk: float,
     attended: Attended,
 ) -> NDArray[np.float64]:
@@ -96,7 +97,10 @@ def forecast_usage(
             if not np.isnan(centre):
                 deviation = _upper_deviation(usage, attended, _RISK_READ * risk)
                 needed_mb = _MARGIN * np.exp(centre + spread * deviation)
-        out[job, 1] = _memory_to_ask(features[job], needed_mb, asked_mb[job])
+        advised_mb = np.minimum(
+            _memory_to_ask(features[job], needed_mb, asked_mb[job]), most_mb[job]
+        )
+        out[job, 1] = np.nan if advised_mb == asked_mb[job] else advised_mb
     return out
 
 

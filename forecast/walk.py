@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from abrsf.attention import new_attended
 from forecast import advice, calibration, outlook
 from forecast.bulk import decide_limits, forecast_jobs
+from forecast.ceilings import asked
 from forecast.kernel import ModelArrays, blank_model_arrays
 from forecast.model import Model
 from forecast.settings import Settings
@@ -74,17 +75,16 @@ class _Walk:
         if model is None:
             return
         requests = self.history.arrays.requests[rows]
-        longest_s = model.ceilings.longest_s(requests[:, keys.PARTITION])
+        longest_s, most_mb = model.ceilings.of(requests)
         rungs, self._trials[rows] = calibration.try_offers(
             known, self._settings.risk, self.history.arrays, rows, offers["offers_s"]
         )
         self._verdicts[rows], self._suggested_s[rows] = decide_limits(
             offers, rungs, limits_s, longest_s
         )
-        asked_mb = requests[:, keys.MEMORY] / np.fmax(requests[:, keys.NODES], 1)
         work = new_attended(model.usage.forest)
         self._usage[rows] = forecast_usage(
-            model.usage, features, asked_mb, self._settings.risk, work
+            model.usage, features, asked(requests)[1], most_mb, self._settings.risk, work
         )
 
     def table(self, first: int = 0) -> pd.DataFrame:

@@ -25,8 +25,8 @@ def without_future(jobs: pd.DataFrame) -> pd.DataFrame:
     return jobs[~ahead].reset_index(drop=True) if ahead.any() else jobs
 
 
-def training_window(store: "Store", settings: Settings, now: float | None = None) -> pd.DataFrame:
-    """At most `window_jobs` jobs, from the `window_days` before `now` or the newest job."""
+def training_window(store: "Store", settings: Settings) -> pd.DataFrame:
+    """At most `window_jobs` jobs, from the `window_days` before the newest job."""
     jobs = without_future(store.jobs(newest=settings.window_jobs))
-    since = (jobs.submit.max() if now is None else now) - settings.window_days * 86_400
+    since = jobs.submit.max() - settings.window_days * 86_400
     return jobs[jobs.submit >= since].reset_index(drop=True)

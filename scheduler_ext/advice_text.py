@@ -46,7 +46,9 @@ def advice_lines(request: Request, forecast: Forecast) -> list[str]:
     if forecast.suggested_mem_mb is not None:
         asked_mb = request.mem_mb / (request.nodes if request.nodes > 1 else 1)
         asked = "" if math.isnan(asked_mb) else f", in place of your {asked_mb:.0f}M"
-        lines.append(f"The memory is for each node{asked}.")
+        lines.append(
+            f"The memory is for each node{asked}. Drop any --mem-per-cpu or --mem-per-gpu."
+        )
     if forecast.suggested_cpus is not None:
         lines.append(
             f"Expect {forecast.cpu_efficiency:.0%} CPU use: {forecast.suggested_cpus} of the"

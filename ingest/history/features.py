@@ -39,6 +39,7 @@ FEATURE_NAMES = (
     *(f"like_{name}" for name in _OF_LIKE),
     "kind_chained",
     *(f"{list(keys.KEYS)[key]}_{name}" for key in _USAGE_KEYS for name in _OF_USAGE),
+    "size_covered_by",
 )
 FEATURE_COUNT = len(FEATURE_NAMES)
 column = FEATURE_NAMES.index
@@ -85,6 +86,8 @@ def describe(
     out[_CHAINED] = _runs_to_limit_by_design(history, groups[keys.BY_KIND])
     for place, key in enumerate(_USAGE_KEYS):
         _describe_usage(history, groups[key], key, out[FIRST_USAGE + place * _USAGE_WIDTH :])
+    if not np.isnan(request[keys.SIZE_HINT]):
+        out[-1] = _run_of_next_size(history, groups[keys.BY_STEM], request[keys.SIZE_HINT])
 
 
 @njit(cache=True, nogil=True, inline="always")
@@ -223,3 +226,17 @@ def _describe_usage(history: HistoryArrays, group: int, key: int, out: NDArray[n
     if memories:
         out[2], out[5] = memories, total / memories
         out[6] = np.sqrt(max(squares / memories - (total / memories) ** 2, 0.0))
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _run_of_next_size(history: HistoryArrays, group: int, size: float) -> float:
+    """The last completed run with the smallest size hint that is no smaller than this; or NaN."""
+    job, next_size, elapsed = history.groups[group]["last_ended"], np.inf, np.nan
+    for _ in range(RECENT):
+        if job == NO_JOB:
+            break
+        run, its_size = history.runs[job], history.requests[job, keys.SIZE_HINT]
+        if run["outcome"] == COMPLETED and size <= its_size < next_size:
+            next_size, elapsed = its_size, run["log_elapsed"]
+        job = history.ended_before[job, keys.BY_STEM]
+    return elapsed

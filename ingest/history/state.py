@@ -63,7 +63,7 @@ class History:
     def __init__(self, jobs: pd.DataFrame, keep_features: bool = False) -> None:
         self.size = 0
         self._keep_features = keep_features
-        self._never_recorded = np.array([*_SITE_FIELDS, keys.NAME, keys.STEM])
+        self.never_recorded = np.array([*_SITE_FIELDS, keys.NAME, keys.STEM, keys.GPUS])
         self._group_of_hash = {0: NO_GROUP}
         self.arrays = HistoryArrays(
             requests=np.empty((0, len(FIELDS))),
@@ -90,8 +90,8 @@ class History:
         self.arrays.group_of[numbers] = groups[which].reshape(-1, KEY_COUNT)
         self.arrays.runs["log_limit"][numbers] = np.log(requests[:, LIMIT])
         self.arrays.runs["attempt"][numbers] = attempts(jobs)
-        unknown = self._never_recorded
-        self._never_recorded = unknown[np.isnan(requests[:, unknown]).all(axis=0)]
+        unknown = self.never_recorded
+        self.never_recorded = unknown[np.isnan(requests[:, unknown]).all(axis=0)]
         self._note_outcomes(jobs, numbers)
         return numbers
 
@@ -132,7 +132,9 @@ class History:
             asked = encoded[0, _DEFAULTED]
             usual = self.arrays.requests[last_jobs[last_jobs != NO_JOB][0], _DEFAULTED]
             encoded[0, _DEFAULTED] = np.where(np.isnan(asked), usual, asked)
-            encoded[0, self._never_recorded] = np.nan
+            encoded[0, self.never_recorded] = np.nan
+            if request.limit_s == np.inf:  # asked for, and so not left to a default
+                encoded[0, LIMIT] = np.nan
             groups = self._groups_of(encoded)
         features = np.empty(FEATURE_COUNT, np.float32)
         describe(self.arrays, encoded[0], groups, 0.0, float(now), features)

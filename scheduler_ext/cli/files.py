@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
+import forecast
 import ingest
 from scheduler_ext.state import State
 
@@ -20,8 +21,8 @@ _FORMULA = r"^([=+\-@\t\r])"
 def jobs_of(file: Path | None, state: State, newest: int | None = None) -> pd.DataFrame:
     """All of a file's jobs, or the store's newest."""
     if file:
-        return _of_one_cluster(file, state.config.cluster)
-    jobs = state.store().jobs(newest=newest)
+        return forecast.without_future(_of_one_cluster(file, state.config.cluster))
+    jobs = forecast.without_future(state.store().jobs(newest=newest))
     if jobs.empty:
         raise ingest.WalltimeError("the store holds no jobs: run `walltime ingest`, or name a file")
     return jobs

@@ -20,7 +20,6 @@ _CANDIDATES = 150  # kinds that are forecast, by each of unused time and timeout
 _FEWEST_RUNS, _NEWEST_RUNS = 5, 100
 _SAME_KIND = [keys.USER, keys.STEM, keys.CPUS, keys.NODES, keys.GPUS]
 _STEP_S = 300
-_SEVERAL = 3  # users: an admin may have lifted the limit for one or two
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +44,7 @@ class Kind:
 def find_gains(jobs: pd.DataFrame, model: Model, settings: Settings) -> list[Kind]:
     """Most to gain first."""
     now, forecaster = last_moment(jobs), Forecaster(model, jobs, settings)
-    jobs = jobs.assign(width=widths(jobs)[1], longest_s=_longest_allowed(jobs))
+    jobs = jobs.assign(width=widths(jobs)[1])
     jobs = ended_within_limits(jobs[jobs.submit >= now - RECENT_DAYS * 86_400])
     codes = pd.DataFrame(keys.encode_jobs(jobs), jobs.index)
     jobs = jobs.assign(kind=codes.groupby(_SAME_KIND, dropna=False).ngroup())
@@ -58,14 +57,6 @@ def find_gains(jobs: pd.DataFrame, model: Model, settings: Settings) -> list[Kin
     return sorted((kind for kind in found if kind), key=lambda kind: -kind.gain_h)
 
 
-def _longest_allowed(jobs: pd.DataFrame) -> pd.Series:
-    """A longer line must be one that Slurm accepts: a limit that several users have been given."""
-    partitions, owners = jobs.partition.fillna(""), jobs.user.fillna(jobs.account).fillna("")
-    longest_s = jobs.limit_s.where(jobs.start.notna()).groupby([partitions, owners]).max()
-    shared_s = longest_s.groupby(level=0).agg(lambda each: each.nlargest(_SEVERAL).min())
-    return partitions.map(shared_s).fillna(0).clip(lower=jobs.limit_s)
-
-
 def _advise(runs: pd.DataFrame, forecaster: Forecaster, now: float, risk: float) -> Kind | None:
     newest = runs.tail(_NEWEST_RUNS)
     needed_s = newest.held_s[newest.timed_out | (newest.state == "COMPLETED")]
@@ -73,7 +64,7 @@ def _advise(runs: pd.DataFrame, forecaster: Forecaster, now: float, risk: float)
         return None
     last = runs.iloc[-1].dropna()
     request = Request(**{name: last[name] for name in Request.__slots__ if name in last})
-    answer = forecaster.forecast(request, now, last.longest_s)
+    answer = forecaster.forecast(request, now)
     advised_s = answer.suggested_s or request.limit_s
     if answer.verdict is Verdict.EXTEND:
         gained_s = runs.timed_out * runs.held_s

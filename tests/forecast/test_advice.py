@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from forecast import Forecaster, Verdict, train
-from ingest import Request, WalltimeError
+from forecast import Forecaster, Verdict, local_forecast, train
+from ingest import Request, Store, WalltimeError
 from scheduler_ext.advice_text import advice_json, advice_lines
 from tests.forecast.histories import DAY, END, HOUR, SETTINGS, cluster, joined, model, runs
 
@@ -115,6 +115,53 @@ def test_a_size_hint_tells_large_inputs_from_small():
     assert small.typical_s == pytest.approx(600, rel=0.2)
     assert large.typical_s == pytest.approx(5 * HOUR, rel=0.2)
     assert large.suggested_s > 5 * HOUR
+
+
+def test_a_size_beyond_the_record_keeps_the_request_and_one_within_it_covers_the_next_larger():
+    own = runs([600, 2 * HOUR] * 10, comment=["walltime=size:1", "walltime=size:40"] * 10)
+    assert told(own, comment="walltime=size:400").verdict is Verdict.THIN_HISTORY
+    assert told(own, comment="walltime=size:39").suggested_s > 2 * HOUR
+
+
+@pytest.mark.parametrize("limit_s", [math.nan, math.inf])
+def test_a_short_trial_does_not_set_the_limit_of_a_job_without_one(limit_s):
+    found = told(runs([*STEADY, 30], limit_s=[12 * HOUR] * 20 + [600]), limit_s=limit_s)
+    assert (found.suggested_s or math.inf) > max(STEADY)
+
+
+def test_without_a_limit_or_a_rung_no_risk_is_stated():
+    running = runs([60] * 9, END + 2 * DAY, 1, end=np.nan, state="RUNNING", limit_s=math.inf)
+    found = told(joined(runs(STEADY, limit_s=math.inf), running), limit_s=math.inf)
+    assert (found.verdict, found.suggested_s, found.risk) == (Verdict.UNSUPPORTED, None, None)
+
+
+def test_jobs_that_always_crash_are_not_called_about_right():
+    jobs = runs([5] * 20, state="FAILED")
+    found = Forecaster(train(jobs, SETTINGS), jobs, SETTINGS).forecast(ASKED, END + DAY)
+    assert found.verdict is Verdict.UNSUPPORTED
+
+
+def test_advice_stays_within_what_three_users_were_given_whatever_one_was():
+    others = runs(
+        [60] * 3, END - DAY, user=["a", "b", "c"], limit_s=[3 * HOUR, 3 * HOUR, DAY], mem_mb=20_000
+    )
+    for state, elapsed_s in ("TIMEOUT", 2.5 * HOUR), ("OUT_OF_MEMORY", 900):
+        jobs = joined(others, ending_with(state, elapsed_s, limit_s=2.5 * HOUR))
+        forecaster = Forecaster(train(jobs, SETTINGS), jobs, SETTINGS)
+        found = forecaster.forecast(replace(ASKED, limit_s=2.5 * HOUR), END + 3 * DAY)
+        assert found.suggested_s == 3 * HOUR or found.suggested_mem_mb == 20_000
+
+
+def test_one_question_to_the_store_is_answered_as_the_service_would(tmp_path):
+    """Even where the script asks for GPUs, which this accounting does not record."""
+    jobs = cluster().jobs.assign(gpus=np.nan)
+    trained, store = train(jobs, SETTINGS), Store(f"sqlite:///{tmp_path}/jobs.sqlite")
+    store.add(jobs)
+    last = jobs[jobs.state == "COMPLETED"].iloc[-1]
+    asked = Request(**last[list(Request.__slots__)].dropna().to_dict())
+    served = Forecaster(trained, store.jobs(), SETTINGS).forecast(asked, trained.through + 1)
+    local = local_forecast(store, trained, replace(asked, gpus=1), SETTINGS)
+    np.testing.assert_array_equal(local.outlook, served.outlook)
 
 
 def test_a_large_array_gets_more_cautious_advice():
