@@ -177,7 +177,7 @@ def _softmin(values: NDArray[np.float32], starts: NDArray[np.int32]) -> None:
 
 
 @njit(cache=True, nogil=True, inline="always")
-def _exp(logit: np.float32) -> float:
+def _exp(logit: float) -> float:
     """Taylor's series of a 256th, squared eight times: unlike np.exp, this vectorises."""
     x = logit / 256.0
     power = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x / 120))))
@@ -196,9 +196,9 @@ def _beran(events: NDArray[np.bool_], out: Attended) -> None:
     for tree in range(len(out.leaves)):
         later = _NEXT_TO_NOTHING
         for place in range(starts[tree + 1] - 1, starts[tree] - 1, -1):
-            entry = np.uint32(place)  # summed from the end, where it is small
-            masses[entry] = weights[entry] / later
-            later += weights[entry]
+            weight = weights[np.uint32(place)]
+            masses[np.uint32(place)] = weight / later
+            later += weight  # summed from the end, where it is small
         inflation = 1.0
         for entry in range(np.uint32(starts[tree]), np.uint32(starts[tree + 1])):
             event, handed_on = np.float32(events[np.uint32(rows[entry])]), masses[entry]
