@@ -40,6 +40,8 @@ class AttentionSurvivalForest(SurvivalAnalysisMixin, BaseEstimator):
 
     Args:
         max_samples: Each row's chance of being in a tree's sample.
+        max_tree_rows: That chance is lowered to draw about this many at most. A larger tree no
+            longer fits the CPU's cache, and takes much longer for each row.
         max_leaf_rows: Rows that cannot be split are thinned to this many.
         max_times: Curves are exact at this many times at most, which are `unique_times_`.
         max_keys: Attention compares this many features, the most split on. None: all.
@@ -62,6 +64,7 @@ class AttentionSurvivalForest(SurvivalAnalysisMixin, BaseEstimator):
             None,
         ],
         "max_samples": [Interval(Real, 0, 1, closed="right")],
+        "max_tree_rows": [_COUNT],
         "max_leaf_rows": [Interval(Integral, 1, MAX_LEAF_ROWS, closed="both")],
         "max_times": [Interval(Integral, 2, None, closed="left")],
         "max_keys": [_COUNT, None],
@@ -79,6 +82,7 @@ class AttentionSurvivalForest(SurvivalAnalysisMixin, BaseEstimator):
         min_samples_leaf: int = 15,
         max_features: float | str | None = "sqrt",
         max_samples: float = 0.632,
+        max_tree_rows: int = 100_000,
         max_leaf_rows: int = 256,
         max_times: int = 512,
         max_keys: int | None = 16,
@@ -93,6 +97,7 @@ class AttentionSurvivalForest(SurvivalAnalysisMixin, BaseEstimator):
         self.min_samples_leaf = min_samples_leaf
         self.max_features = max_features
         self.max_samples = max_samples
+        self.max_tree_rows = max_tree_rows
         self.max_leaf_rows = max_leaf_rows
         self.max_times = max_times
         self.max_keys = max_keys
@@ -128,7 +133,7 @@ class AttentionSurvivalForest(SurvivalAnalysisMixin, BaseEstimator):
         def grow(chosen: NDArray[np.bool_], count: int) -> Trees:
             scores = np.zeros((len(chosen), 1))
             scores[chosen, 0] = logrank_scores(self._times[chosen], events[chosen])
-            inclusion = chosen * self.max_samples
+            inclusion = chosen * min(self.max_samples, self.max_tree_rows / chosen.sum())
             return grow_forest(binned, scores, inclusion, shape, seeds[:count], self._threads)
 
         if self.forest is None:

@@ -87,6 +87,11 @@ def test_any_sample_gives_falling_curves(rows, seed, missing, censored):
     assert (np.diff(found) <= 0).all()
 
 
+def test_a_tree_draws_a_bounded_sample():
+    model = AttentionSurvivalForest(10, max_tree_rows=200, random_state=0)
+    assert len(model.fit(*survival_sample(3000))._forest.trees.rows) == pytest.approx(2000, rel=0.1)
+
+
 def test_identical_rows_are_thinned_but_keep_their_spread():
     y = Surv.from_arrays(np.ones(5000, bool), np.arange(1.0, 5001))
     model = AttentionSurvivalForest(4, max_leaf_rows=50, random_state=0).fit(np.ones((5000, 2)), y)
