@@ -1,5 +1,6 @@
 import io
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from forecast import Forecaster, Models, models
-from ingest import WalltimeError
-from tests.forecast.histories import END, SETTINGS, cluster, model
+from ingest import Request, WalltimeError
+from tests.forecast.histories import END, SETTINGS, cluster, model, runs
 
 
 @pytest.fixture
@@ -79,3 +80,12 @@ def test_a_model_of_a_newer_format_asks_for_an_upgrade(folder, monkeypatch):
     monkeypatch.setattr(models, "FORMAT", 0)
     with pytest.raises(WalltimeError, match="newer walltime"):
         folder.load()
+
+
+@pytest.mark.parametrize("saved", sorted(Path(__file__).parent.glob("saved/*")))
+def test_a_model_of_each_format_still_answers(saved):
+    """Each was trained on these synthetic jobs, by the release that introduced its format."""
+    jobs = runs([3500, 3600, 3700] * 10, peak_mem_mb=3000, cpu_s=9000)
+    forecaster = Forecaster(Models(saved).load(), jobs, SETTINGS)
+    found = forecaster.forecast(Request("tester", name="solve"), jobs.end.max())
+    assert found.typical_s == pytest.approx(3600, rel=0.1)
