@@ -12,6 +12,7 @@ from playwright.sync_api import sync_playwright
 
 import ingest
 import policies
+from forecast import Settings, train
 from ingest.history.keys import name_stem
 from scheduler_ext.nightly.versions import list_versions
 from scheduler_ext.report.findings import examine
@@ -157,16 +158,14 @@ def test_a_shorter_line_fits_its_owners_recent_runs(findings, hostile_jobs):
 
 
 @pytest.mark.parametrize(("given_longer", "advised_h"), [(1, []), (3, [1.5])])
-def test_a_longer_line_is_one_that_several_users_have_been_given(
-    yesterday, given_longer, advised_h
-):
+def test_a_longer_line_is_one_that_several_users_have_been_given(given_longer, advised_h):
     start = 7200.0 * np.arange(24)
     jobs = pd.DataFrame({"job_id": np.arange(24), "submit": start, "start": start, "nodes": 1})
     jobs = jobs.assign(user="short", limit_s=3600, elapsed_s=3000, state="COMPLETED")
     jobs.loc[23, ["elapsed_s", "state"]] = 3600, "TIMEOUT"
     jobs.loc[:3, "user"], jobs.loc[: given_longer - 1, "limit_s"] = list("abcd"), 5400
-    jobs, state = ingest.job_table(jobs.assign(end=jobs.start + jobs.elapsed_s)), yesterday.state
-    kinds = find_gains(jobs, state.models().load(), state.settings)
+    jobs, settings = ingest.job_table(jobs.assign(end=jobs.start + jobs.elapsed_s)), Settings()
+    kinds = find_gains(jobs, train(jobs, settings), settings)
     assert [kind.advised_s / 3600 for kind in kinds] == advised_h
 
 
