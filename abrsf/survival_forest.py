@@ -140,7 +140,8 @@ class AttentionSurvivalForest(SurvivalAnalysisMixin, BaseEstimator):
             trees = grow(np.ones(len(order), bool), self.n_estimators)
         else:
             fitted = hasattr(self.forest, "estimators_")
-            adopted = self.forest if fitted else clone(self.forest).fit(features, y)
+            # A copy, since scikit-survival refuses the read-only arrays of pandas.
+            adopted = self.forest if fitted else clone(self.forest).fit(features.copy(), y)
             trees = adopt_trees(adopted, features, np.argsort(order))
         keys = self._choose_keys(trees, ordered)
         fixed = 0 if isinstance(self.attention, str) else 1 / self.attention

@@ -25,7 +25,7 @@ def commands(page, language):
 
 
 def pages(wanted):
-    return pytest.mark.parametrize("page", filter(wanted, PAGES), ids=lambda page: page.name)
+    return pytest.mark.parametrize("page", [*filter(wanted, PAGES)], ids=lambda page: page.name)
 
 
 @pages(lambda page: commands(page, "sh"))

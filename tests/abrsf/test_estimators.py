@@ -35,6 +35,15 @@ def test_uniform_attention_reproduces_a_scikit_survival_forest(tied, missing, bo
     np.testing.assert_allclose(curves(ours, queries), curves(theirs, queries), atol=1e-5)
 
 
+def test_an_unfitted_forest_is_fitted_first_even_on_read_only_rows():
+    X, y = survival_sample(200, missing=0.1)
+    theirs = RandomSurvivalForest(3, random_state=0)
+    expected = curves(clone(theirs).fit(X, y), X)
+    X.flags.writeable = False
+    ours = AttentionSurvivalForest(forest=theirs, attention="uniform").fit(X, y)
+    np.testing.assert_allclose(curves(ours, X), expected, atol=1e-5)
+
+
 def test_an_adopted_forest_needs_its_own_rows():
     X, y = survival_sample(200)
     theirs = RandomSurvivalForest(3, random_state=0).fit(X, y)
