@@ -72,7 +72,13 @@ class AsymmetricForestRegressor(RegressorMixin, BaseEstimator):
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         self._validate_params()
         features, target = validate_data(
-            self, X, y, dtype=np.float32, ensure_all_finite="allow-nan", y_numeric=True
+            self,
+            X,
+            y,
+            dtype=np.float32,
+            ensure_all_finite="allow-nan",
+            y_numeric=True,
+            force_writeable=True,  # the forest refuses a read-only array with gaps, as pandas gives
         )
         self.forest_ = RandomForestRegressor(
             **{name: getattr(self, name) for name in _FOREST_PARAMETERS}

@@ -144,6 +144,13 @@ def test_a_fitted_weight_lowers_armse_on_new_rows(method):
     assert armse(new_y["time"], model.predict(new_X)) < armse(new_y["time"], plain)
 
 
+def test_the_regressor_takes_a_data_frame_with_gaps():
+    X, y = survival_sample(missing=0.1)
+    model = AsymmetricForestRegressor(5, random_state=0)
+    from_frame = clone(model).fit(pd.DataFrame(X), y["time"]).predict(pd.DataFrame(X))
+    np.testing.assert_array_equal(from_frame, model.fit(X, y["time"]).predict(X))
+
+
 def test_the_regressor_can_be_searched_by_armse():
     X, y = survival_sample()
     model = AsymmetricForestRegressor(10, method="arfbe", random_state=0)
