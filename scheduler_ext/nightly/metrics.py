@@ -5,11 +5,12 @@ from __future__ import annotations
 import time
 from typing import TYPE_CHECKING
 
-from prometheus_client import CollectorRegistry, Gauge, write_to_textfile
+from prometheus_client import CollectorRegistry, Gauge
 
 from scheduler_ext.nightly.check import Check
 from scheduler_ext.nightly.versions import Version, list_versions
 from scheduler_ext.state import State
+from scheduler_ext.textfile import write_textfile
 
 if TYPE_CHECKING:
     from scheduler_ext.nightly.night import Night
@@ -39,7 +40,4 @@ def write_metrics(state: State, night: Night, succeeded: bool) -> None:
         if value is not None:
             Gauge(f"walltime_nightly_{name}", meaning, registry=registry).set(value)
     services = state.folder / state.config.service.metrics_file
-    path = services.with_stem(f"{services.stem}-nightly")
-    write_to_textfile(str(path), registry)
-    # It names no user or job, so outside the state folder the exporter's user may read it.
-    path.chmod(0o600 if path.is_relative_to(state.folder) else 0o644)
+    write_textfile(registry, services.with_stem(f"{services.stem}-nightly"), state.folder)

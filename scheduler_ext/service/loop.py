@@ -159,7 +159,7 @@ class Service:
         metrics.withheld.set(bool(snapshot.withheld(now)))
         metrics.ingest_lag.set(now - (self._ingest.read_through or self._ingest.began))
         path = self._state.folder / self._state.config.service.metrics_file
-        metrics.write(path, public=not path.is_relative_to(self._state.folder))
+        metrics.write(path, self._state.folder)
 
 
 class Ingest:

@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, write_to_textfile
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from scheduler_ext.service.decisions import Call, Outcome
+from scheduler_ext.textfile import write_textfile
 
 _LATENCY_BUCKETS_S = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02)
 
@@ -51,7 +52,5 @@ class Metrics:
             if call.outcome:
                 self.decisions.labels(call.outcome).inc()
 
-    def write(self, path: Path, public: bool) -> None:
-        """The file names no user or job, so the exporter's user may read it."""
-        write_to_textfile(str(path), self._registry)
-        path.chmod(0o644 if public else 0o600)
+    def write(self, path: Path, state_folder: Path) -> None:
+        write_textfile(self._registry, path, state_folder)

@@ -3,7 +3,7 @@
 import json
 import re
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 
 import numpy as np
 import pytest
@@ -187,7 +187,8 @@ def test_no_user_is_shown_anothers_jobs(plugin):
     assert "secret" not in explained("sbxalice")
     assert "secret" not in explained("sbxalice", "--uid=sbxbob")
     for path in (plugin.state.folder, *plugin.state.folder.rglob("*")):
-        assert not path.exists() or not path.stat().st_mode & 0o077, path
+        with suppress(FileNotFoundError):  # the service's drafts come and go
+            assert not path.stat().st_mode & 0o077, path
 
 
 def test_the_service_takes_in_ended_jobs_by_itself(plugin):
