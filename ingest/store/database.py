@@ -1,6 +1,7 @@
 """Connections, migrations, and errors that never show a password."""
 
 import re
+import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,12 +14,17 @@ from ingest.store.schema import VERSION, VERSION_TABLE
 _DRIVERS = {"sqlite": "pysqlite", "postgresql": "psycopg", "mariadb": "pymysql", "mysql": "pymysql"}
 _SQLITE_WAIT_S = 120  # for another process's write
 _CONNECT_WAIT_S = 20
+_SIGNS_OF_DAMAGE = ("Could not decode to UTF-8", "no such column", "unsupported file format")
 # One writer at a time. A server lets go when the connection closes, however it ends.
 _WRITE_LOCKS = {
     "sqlite": "BEGIN IMMEDIATE",
     "postgresql": "SELECT pg_advisory_xact_lock(hashtext('walltime'))",
     **dict.fromkeys(("mariadb", "mysql"), "SELECT GET_LOCK(CONCAT('walltime', DATABASE()), 86400)"),
 }
+
+
+class DamagedRowError(Exception):
+    """A row holds what we never write. SQLite has no checksums, so it may not notice by itself."""
 
 
 class Database:
@@ -52,9 +58,16 @@ class Database:
                 **({} if self.is_sqlite else {"isolation_level": "READ COMMITTED"}),
             )
         with self.reading() as connection:
+            if self.is_sqlite:
+                _use_rollback_journal(connection)
             is_current = _version(connection) == VERSION
         # Rows are fetched straight from the driver, whose errors SQLAlchemy then does not wrap.
-        self._failures = (sa.exc.SQLAlchemyError, self._engine.dialect.loaded_dbapi.Error)
+        self._failures = (
+            sa.exc.SQLAlchemyError,
+            self._engine.dialect.loaded_dbapi.Error,
+            DamagedRowError,
+            UnicodeDecodeError,  # SQLite's own message may quote damaged bytes
+        )
         if not is_current:
             self._upgrade()
 
@@ -68,6 +81,7 @@ class Database:
         """All of the block's changes are kept, or none."""
         with self._explained(), self._engine.begin() as connection:
             if self.is_sqlite:
+                _use_rollback_journal(connection)
                 connection.exec_driver_sql("PRAGMA cache_size = -65536")
             connection.exec_driver_sql(_WRITE_LOCKS[connection.dialect.name])
             yield connection
@@ -98,11 +112,40 @@ class Database:
                 f"the store {self.name} needs {error.name}: install walltime's [{extra}] extra"
             ) from None
         except self._failures as error:
-            cause = " ".join(str(getattr(error, "orig", None) or error).split())
+            original = getattr(error, "orig", None) or error
+            cause = " ".join(str(original).split())
             for secret in self._secrets:
                 cause = cause.replace(secret, "***")
+            if self.is_sqlite and _is_damage(original):
+                raise WalltimeError(
+                    f"the store {self.name}: it is damaged ({cause:.200}). Restore it from a "
+                    "backup, or move it away and run `walltime ingest --days N`"
+                ) from None
             advice = "its disk and permissions" if self.is_sqlite else "the server and store_url"
             raise WalltimeError(f"the store {self.name}: {cause}. Check {advice}") from None
+
+
+def _use_rollback_journal(connection: sa.Connection) -> None:
+    """Take a file out of WAL mode, which needs shared memory and so is unsafe on NFS.
+
+    SQLite first moves what the -wal file holds into the database. It cannot while another process
+    has the file open, or if we may only read it. It works as it is, and a later call tries again.
+    """
+    try:
+        connection.exec_driver_sql("PRAGMA journal_mode = DELETE").close()
+    except sa.exc.OperationalError:
+        if connection.exec_driver_sql("PRAGMA journal_mode").scalar() != "wal":
+            raise
+
+
+def _is_damage(error: BaseException) -> bool:
+    # We look a key up before we insert it, so a constraint fails only where a lookup was misled.
+    if isinstance(error, DamagedRowError | UnicodeDecodeError | sqlite3.IntegrityError):
+        return True
+    if str(error).startswith(_SIGNS_OF_DAMAGE):
+        return True
+    # Python's driver gives the plain DatabaseError for SQLITE_CORRUPT and SQLITE_NOTADB alone.
+    return type(error) is sqlite3.DatabaseError
 
 
 def _parse(address: str) -> sa.URL:

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from ingest.jobs import NUMBER_COLUMNS
 from ingest.store import schema
+from ingest.store.database import DamagedRowError
 
 _TEXTS = tuple(schema.TEXT_LIMITS)
 _STORED = (*_TEXTS, *NUMBER_COLUMNS)
@@ -36,9 +37,12 @@ def fetch(connection: sa.Connection, queries: list[sa.Select], cluster: str) -> 
         with connection.execute(query) as result:
             while rows := result.cursor.fetchmany(_FETCH_ROWS):
                 columns = np.array(rows, object).T
-                for collected, column in zip(texts, columns, strict=False):
-                    collected.append(pa.array(column, pa.large_string()))
-                chunks.append(columns[len(_TEXTS) :].astype(np.float64))
+                try:
+                    for collected, column in zip(texts, columns, strict=False):
+                        collected.append(pa.array(column, pa.large_string()))
+                    chunks.append(columns[len(_TEXTS) :].astype(np.float64))
+                except (TypeError, ValueError):
+                    raise DamagedRowError("a job has a value of the wrong type") from None
     numbers = dict(zip(NUMBER_COLUMNS, np.concatenate(chunks, axis=1), strict=True))
     numbers["limit_s"][numbers["limit_s"] == schema.UNLIMITED] = np.inf
     named = {
@@ -46,6 +50,8 @@ def fetch(connection: sa.Connection, queries: list[sa.Select], cluster: str) -> 
     }
     for name, collected in zip(_TEXTS, texts, strict=True):
         named[name] = pa.chunked_array(collected, pa.large_string()).combine_chunks()
+    if named["job_id"].null_count or not np.isfinite(numbers["submit"]).all():
+        raise DamagedRowError("a job has no id or no submit time")
     strings = {name: pd.array(text, dtype="str") for name, text in named.items()}
     return pd.DataFrame(strings | numbers, copy=False)
 

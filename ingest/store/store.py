@@ -1,7 +1,8 @@
 """One cluster's jobs in a database, which other clusters may share."""
 
+import sys
 from dataclasses import asdict, dataclass
-from typing import NamedTuple
+from typing import NamedTuple, get_type_hints
 
 import numpy as np
 import pandas as pd
@@ -11,9 +12,10 @@ from ingest.attempts import ARRAY_COLUMNS, in_id_order, join_resized, settle
 from ingest.errors import WalltimeError
 from ingest.jobs import job_table
 from ingest.store import rows, schema
-from ingest.store.database import Database
+from ingest.store.database import DamagedRowError, Database
 
 _WRITE_JOBS = 100_000  # in one transaction
+_READ_JOBS = 50_000  # in one transaction
 _LOOKUPS = 900  # in one query; SQLite before 3.32, as on RHEL 8, takes 999 values
 _JOB = schema.jobs.c
 
@@ -44,6 +46,9 @@ class _Cluster(NamedTuple):
     swept_to: float | None = None
     polled_to: float | None = None
     read_at: float | None = None
+
+
+_CLUSTER_TYPES = tuple(get_type_hints(_Cluster).values())
 
 
 class Store:
@@ -91,9 +96,8 @@ class Store:
                     column == text.encode(errors="replace").decode().replace("\0", "")
                 )
         query = rows.SELECT_JOBS.where(*conditions)
-        if newest is not None:
-            query = query.order_by(_JOB.submit.desc(), _JOB.job_id.desc()).limit(int(newest))
-        return join_resized(self._read(query))
+        wanted = sys.maxsize if newest is None else int(newest)
+        return join_resized(in_id_order(self._read_newest(query, wanted)))
 
     def open_jobs(self) -> pd.DataFrame:
         """Those last seen waiting or running."""
@@ -143,6 +147,34 @@ class Store:
             )
         return in_id_order(jobs)
 
+    def _read_newest(self, query: sa.Select, wanted: int) -> pd.DataFrame:
+        """Read a page at a time, newest first.
+
+        With a rollback journal a writer waits for all readers, and new readers wait for that
+        writer. So one long read would hold up everybody. A job's key never changes, so a write
+        between two pages makes us neither miss a job nor see it twice.
+        """
+        pages = []
+        page_ends = set()
+        with self._database.reading() as connection:
+            cluster = _find(connection, self.cluster)
+            query = query.where(_JOB.cluster_id == cluster.id)
+            query = query.order_by(_JOB.submit.desc(), _JOB.job_id.desc())
+            unread = query
+            while True:
+                page = rows.fetch(connection, [unread.limit(min(wanted, _READ_JOBS))], cluster.name)
+                pages.append(page)
+                wanted -= len(page)
+                if len(page) < _READ_JOBS or wanted == 0:
+                    return pd.concat(pages, ignore_index=True)
+                submit = float(page.submit.iloc[-1])
+                job_id = page.job_id.iloc[-1]
+                if (submit, job_id) in page_ends:
+                    raise DamagedRowError("its jobs are out of order")
+                page_ends.add((submit, job_id))
+                is_older = (_JOB.submit < submit) | (_JOB.job_id < job_id)
+                unread = query.where(_JOB.submit <= submit, is_older)
+
     def _write(self, jobs: pd.DataFrame, name: str | None) -> Added:
         with self._database.writing() as connection:
             cluster = _enrol(connection, name)
@@ -166,6 +198,8 @@ def _submitted_at(
 ) -> pd.DataFrame:
     of_cluster = _JOB.cluster_id == cluster.id
     newest = connection.scalar(sa.select(sa.func.max(_JOB.submit)).where(of_cluster))
+    if not isinstance(newest, float | None):
+        raise DamagedRowError("a job has a value of the wrong type")
     submits = [] if newest is None else moments[moments <= newest].tolist()
     lookups = [
         rows.SELECT_JOBS.where(of_cluster, _JOB.submit.in_(submits[first : first + _LOOKUPS]))
@@ -177,6 +211,9 @@ def _submitted_at(
 def _find(connection: sa.Connection, name: str | None) -> _Cluster:
     """A store's only cluster answers to no name; and while it has none itself, to any."""
     clusters = [_Cluster(*row) for row in connection.execute(sa.select(schema.clusters))]
+    for cluster in clusters:
+        if not all(map(isinstance, cluster, _CLUSTER_TYPES)):
+            raise DamagedRowError("a cluster has a value of the wrong type")
     if len(clusters) == 1 and not (name and clusters[0].name):
         return clusters[0]
     if clusters and not name:
