@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 
 from ingest import spellings
 from ingest.errors import WalltimeError
-from ingest.jobs import COLUMNS
+from ingest.jobs import COLUMNS, TEXT_COLUMNS
 from ingest.tally import Tally
 
 KEY = ["cluster", "job_id", "submit"]  # Slurm gives a requeued job a new submit time
 VANISHED = "VANISHED"  # the state of an open job that accounting no longer knows
 ARRAY_COLUMNS = ["array_size", "array_throttle"]  # these come from the other tasks too
 MAX_WAITING_TASKS = 1_000_000  # in the ranges of one batch of records
+MAX_WAITING_CHARACTERS = 256 << 20  # of those tasks' names and other texts
 _ZONE_SHIFTS_S = np.arange(-14, 14.25, 0.25) * 3600
 
 
@@ -36,6 +37,9 @@ def expand_arrays(jobs: pd.DataFrame, tally: Tally) -> pd.DataFrame:
         return jobs
     repeats, throttles = np.ones(len(jobs), int), np.full(len(jobs), np.nan)
     task_ids: list[str] = []
+    characters_left = MAX_WAITING_CHARACTERS
+    texts = [name for name in TEXT_COLUMNS if name != "job_id"]
+    text_lengths = np.nansum([jobs[name].str.len() for name in texts], axis=0)
     for row, job_id in zip(np.flatnonzero(is_range), jobs.job_id[is_range], strict=True):
         array, _, indices = job_id.partition("_[")
         if "." in indices or not indices.endswith("]"):  # sacct cuts a long list short
@@ -45,21 +49,25 @@ def expand_arrays(jobs: pd.DataFrame, tally: Tally) -> pd.DataFrame:
         except ValueError:
             ranges = []
         repeats[row] = sum(map(len, ranges))
-        if 0 < repeats[row] <= MAX_WAITING_TASKS - len(task_ids):
+        characters = repeats[row] * (len(array) + text_lengths[row])
+        if 0 < repeats[row] <= MAX_WAITING_TASKS - len(task_ids) and characters <= characters_left:
+            characters_left -= characters
             task_ids += (f"{array}_{task}" for task in itertools.chain(*ranges))
         else:
             repeats[row] = 0
             tally.kept -= 1
             tally.reject("ranges of unstarted tasks, cut short or too large to list", job_id)
     rows = np.repeat(np.arange(len(jobs)), repeats)
-    jobs = jobs.assign(array_throttle=throttles).iloc[rows].reset_index(drop=True)
+    # A range's own id can be long, so it is not copied to each of its tasks.
+    jobs = jobs.assign(job_id=jobs.job_id.mask(is_range, ""), array_throttle=throttles)
+    jobs = jobs.iloc[rows].reset_index(drop=True)
     jobs.loc[is_range[rows], "job_id"] = pd.array(task_ids, dtype="str")
     return jobs
 
 
 def settle(jobs: pd.DataFrame) -> pd.DataFrame:
     """One row for each attempt, in the order of first mention, with its array's size."""
-    return _count_arrays(_merge_repeats(jobs.reset_index(drop=True)))
+    return _count_arrays(merge_repeats(jobs.reset_index(drop=True)))
 
 
 def join_resized(jobs: pd.DataFrame) -> pd.DataFrame:
@@ -118,7 +126,7 @@ def in_id_order(jobs: pd.DataFrame) -> pd.DataFrame:
     return jobs if (order[1:] > order[:-1]).all() else jobs.take(order).reset_index(drop=True)
 
 
-def _merge_repeats(jobs: pd.DataFrame) -> pd.DataFrame:
+def merge_repeats(jobs: pd.DataFrame) -> pd.DataFrame:
     """The record that saw the most of an attempt wins, and the others fill its gaps.
 
     So an old export never reopens a job, whatever the order of files. Among equals, the last wins.

@@ -17,13 +17,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ingest.attempts import check_same_zone, in_id_order, join_resized, settle
+from ingest.attempts import check_same_zone, in_id_order, join_resized, merge_repeats, settle
 from ingest.errors import WalltimeError
 from ingest.formats.detection import Hints, read_stream
 from ingest.jobs import job_table
 from ingest.tally import Tally
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+MAX_UNUSABLE_ROWS = 2_000_000  # in a row
 _DAMAGE = (
     OSError,
     EOFError,
@@ -57,7 +58,9 @@ def read_jobs(paths: Paths, hints: Hints | None = None) -> Reading:
     sources, tally = as_list(paths), Tally()
     jobs = job_table(pd.DataFrame())
     for path in sources:
-        more = pd.concat([jobs[:0], *(batch for batch, _ in read_batches(path, hints, tally))])
+        # Repeats are merged early, so that memory grows with the jobs and not with the rows.
+        batches = (merge_repeats(batch) for batch, _ in read_batches(path, hints, tally))
+        more = pd.concat([jobs[:0], *batches])
         if len(jobs):
             check_same_zone(more, partial(_submitted_at, jobs))
         jobs = pd.concat([jobs, more])
@@ -83,10 +86,24 @@ def read_batches(
     kept, rejected = tally.kept, tally.set_aside.total()
     try:
         with nullcontext(sys.stdin.buffer) if piped else path.open("rb") as stream:
-            for jobs in read_stream(cast(io.BufferedReader, stream), hints or Hints(), tally):
+            batches = read_stream(cast(io.BufferedReader, stream), hints or Hints(), tally)
+            for jobs in _while_usable(batches, tally):
                 yield jobs, 0 if stream.closed or not stream.seekable() else stream.tell()
         if tally.kept == kept and tally.set_aside.total() > rejected:
             raise WalltimeError(f"has no job that can be used: {'; '.join(tally.reasons())}")
     except (WalltimeError, *_DAMAGE) as error:
         problem = getattr(error, "strerror", None) or error
         raise WalltimeError(f"{'standard input' if piped else path}: {problem}") from None
+
+
+def _while_usable(batches: Iterable[pd.DataFrame], tally: Tally) -> Iterator[pd.DataFrame]:
+    set_aside_at_last_job = tally.set_aside.total()
+    for jobs in batches:
+        if len(jobs):
+            set_aside_at_last_job = tally.set_aside.total()
+        elif tally.set_aside.total() - set_aside_at_last_job > MAX_UNUSABLE_ROWS:
+            raise WalltimeError(
+                f"has more than {MAX_UNUSABLE_ROWS:,} rows in a row that cannot be used: "
+                f"{'; '.join(tally.reasons())}"
+            )
+        yield jobs

@@ -23,6 +23,7 @@ _DURATION = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?([.,]\d+)?", re.A
 _MEMORY = re.compile(r"(\d+(?:[.,]\d+)?(?:E\+?\d\d?)?) ?(?:([KMGTP])I?B?)?", re.ASCII)
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:[,.'\u2019\s]\d{3})+(?:[.,]0{1,2})?")
 _TASKS = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::(\d{1,9}))?)?", re.ASCII)
+_MAX_TASK_RANGES = 1_000_000
 _POWERS = {unit: 1024.0**power for power, unit in enumerate("KMGTP", start=1)}
 MB = _POWERS["M"]
 
@@ -101,6 +102,8 @@ def gpu_count(text: str) -> float:
 def array_tasks(text: str) -> tuple[list[range], float]:
     """The indices and the throttle of `1,5-20:2%4`."""
     indices, _, throttle = text.partition("%")
+    if indices.count(",") >= _MAX_TASK_RANGES:
+        raise ValueError(text)
     ranges = []
     for part in indices.split(","):
         match = _TASKS.fullmatch(part.strip())

@@ -3,14 +3,13 @@
 import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import IO
 
 import pandas as pd
 import pyarrow as pa
 
 from ingest.errors import WalltimeError
 from ingest.formats import delimited, fixed_width, jobcomp, parquet, slurm_json, swf
-from ingest.formats.text import as_text, decompressed, line_blocks
+from ingest.formats.text import LineBlocks, as_text, decompressed
 from ingest.records.clock import Clock
 from ingest.records.conversion import convert
 from ingest.records.fields import EXPORT_COMMAND, field_named
@@ -40,7 +39,8 @@ def read_stream(stream: io.BufferedReader, hints: Hints, tally: Tally) -> Iterat
     """Job tables, a batch at a time. Repeats are not yet merged, nor arrays counted."""
     clock, plain = Clock(hints.timezone), decompressed(stream)
     if plain.peek(4).startswith(parquet.MAGIC):
-        return convert(parquet.read_parquet(plain), clock, tally)
+        is_plain_file = plain is stream and stream.seekable()
+        return convert(parquet.read_parquet(plain, is_plain_file), clock, tally)
     text = as_text(plain)
     head = text.read(_HEAD_CHARACTERS)
     if not head.strip():
@@ -48,19 +48,21 @@ def read_stream(stream: io.BufferedReader, hints: Hints, tally: Tally) -> Iterat
     if slurm_json.OPENING.match(head):
         return convert(slurm_json.read_json(head, text, tally), clock, tally)
     lines = head.split("\n", _HEAD_LINES)
+    blocks = LineBlocks(text)
     if any(map(jobcomp.OPENING.match, lines[:3])):
-        return convert(jobcomp.read_jobcomp(line_blocks(head, text), tally), clock, tally)
+        records = jobcomp.read_jobcomp(blocks.starting_with(head), tally)
+        return convert(blocks.watching(records), clock, tally)
     rows = [line for line in head.split("\n", 5000)[:5000] if line.strip()[:1] not in ("", ";")]
     if not hints.columns and any(map(swf.JOB_LINE.match, rows[:3])):
-        return swf.read_swf(head, line_blocks(head, text), tally)
-    return convert(_table(lines, text, hints, tally), clock, tally)
+        return blocks.watching(swf.read_swf(head, blocks.starting_with(head), tally))
+    return convert(blocks.watching(_table(lines, blocks, hints, tally)), clock, tally)
 
 
-def _table(lines: list[str], rest: IO[str], hints: Hints, tally: Tally) -> Iterator[pa.Table]:
+def _table(lines: list[str], blocks: LineBlocks, hints: Hints, tally: Tally) -> Iterator[pa.Table]:
     """`lines` are the first; the last of them may hold many, and be cut anywhere."""
 
     def blocks_from(number: int) -> Iterator[str]:
-        return line_blocks("\n".join(lines[number:]), rest)
+        return blocks.starting_with("\n".join(lines[number:]))
 
     headers = []
     for line in lines[:_HEAD_LINES]:

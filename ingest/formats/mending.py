@@ -22,8 +22,9 @@ _RARELY_ODD = frozenset((
 _COMMA_LISTS = frozenset(("Partition", "NodeList", "flags", "qosreq"))
 _WORDS = r"unknown|none|invalid|unlimited|partition\w*\+?|n/a"
 # How a field may look, where that helps to tell it from a piece of its neighbour.
+# The *+ never gives spaces back, which would take quadratic time on a long run of them.
 _SHAPES = {
-    name: re.compile(rf'\s*"?(?:{shape})"?\s*', re.IGNORECASE | re.DOTALL)
+    name: re.compile(rf'\s*+"?(?:{shape})"?\s*', re.IGNORECASE | re.DOTALL)
     for names, shape in (
         (("JobID", "JobIDRaw"), r"\d+(_\d+|_\[\S*|\+\d+)?(\.\S+)?"),
         (("Submit", "Eligible", "Start", "End"), rf"|{_WORDS}|\d{{9,10}}|.*\d:\d\d.*"),

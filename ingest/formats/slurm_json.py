@@ -1,23 +1,24 @@
 """`sacct --json` and slurmrestd's /slurmdb/*/jobs, from Slurm 21.08 on. Read a job at a time."""
 
-import json
 import re
+import reprlib
 from collections.abc import Iterator
 from typing import IO, Any
 
 import pyarrow as pa
 
+from ingest.attempts import MAX_WAITING_TASKS
 from ingest.errors import WalltimeError
+from ingest.formats.json_jobs import JsonJobs
 from ingest.records.fields import as_records
 from ingest.tally import Tally
 
 # slurmrestd on standard output, and curl -i, put the HTTP header first.
-OPENING = re.compile(r'(HTTP/(.+\n)+)?\s*(\{\s*"|\[\s*[{\]])')
-MAX_JOB_CHARACTERS = 256 << 20  # a job with 20,000 steps
-_JOB_LIST = re.compile(r'"jobs"\s*:\s*\[')
-_GAP = re.compile(r"[\s,]*")
-_READ_CHARACTERS = 1 << 20
+OPENING = re.compile(r'(HTTP/(.+\n){1,100})?\s*(\{\s*"|\[\s*[{\]])')
+MAX_STRAY_ENTRIES = 100_000
 _BATCH_RECORDS = 20_000
+_BATCH_CHARACTERS = 8 << 20
+_MAX_ID_CHARACTERS = 64  # of a job with steps, each of which repeats it
 _TEXTS = {
     "Account": "account", "Cluster": "cluster", "Partition": "partition",
     "QOS": "qos", "JobName": "name", "WorkDir": "working_directory",
@@ -31,54 +32,30 @@ Json = dict[str, Any]
 
 
 def read_json(head: str, rest: IO[str], tally: Tally) -> Iterator[pa.Table]:
+    jobs = JsonJobs(head, rest)
     records: list[Json] = []
-    for job in _jobs(head, rest):
+    batch_start = 0
+    strays = 0
+    for job in jobs:
         try:
             records += _records(job)
-        except (AttributeError, LookupError, TypeError, ValueError, OverflowError):
+            jobs.note_real_job()
+            strays = 0
+        except (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError):
             if isinstance(job, dict) and "job_state" in job:
                 raise WalltimeError("lists the queue, not accounting. Use sacct --json") from None
-            tally.reject("entries that are not one of accounting's jobs", str(job))
-        if len(records) >= _BATCH_RECORDS:
+            tally.reject("entries that are not one of accounting's jobs", reprlib.repr(job))
+            strays += 1
+        if strays > MAX_STRAY_ENTRIES:
+            raise WalltimeError(
+                f"has more than {MAX_STRAY_ENTRIES:,} entries in a row that are not one of "
+                f"accounting's jobs, such as {reprlib.repr(job):.80}"
+            )
+        if len(records) >= _BATCH_RECORDS or jobs.position - batch_start >= _BATCH_CHARACTERS:
             yield as_records(records)
             records = []
+            batch_start = jobs.position
     yield as_records(records)
-
-
-def _jobs(text: str, rest: IO[str]) -> Iterator[Any]:
-    """The items of each `jobs` list in turn, so that replies may be joined; or of a bare list."""
-    opening = re.match(r"\s*\[", text) or _JOB_LIST.search(text)
-    if not opening:
-        raise WalltimeError('is JSON without a "jobs" list. Export with sacct --json')
-    decoder, at, in_list = json.JSONDecoder(strict=False), opening.end(), True
-    while True:
-        problem = "it ends inside its list of jobs"
-        if not in_list:
-            opening = _JOB_LIST.search(text, at)
-            at, in_list = (opening.end(), True) if opening else (max(at, len(text) - 100), False)
-        if in_list:
-            at = gap.end() if (gap := _GAP.match(text, at)) else at
-            if text.startswith("]", at):
-                in_list = False
-                continue
-            try:
-                job, at = decoder.raw_decode(text, at)
-            except RecursionError:
-                raise WalltimeError("is JSON nested far deeper than Slurm's") from None
-            except ValueError as error:
-                problem = f"{getattr(error, 'msg', error)}, in {text[at : at + 60]!r}"
-            else:
-                yield job
-                continue
-        if len(text) - at > MAX_JOB_CHARACTERS:
-            raise WalltimeError(f"has no whole job in {MAX_JOB_CHARACTERS:,} characters: {problem}")
-        # Doubling keeps the repeated attempts at one long job linear in all.
-        more = rest.read(max(_READ_CHARACTERS, len(text) - at))
-        if not more and in_list:
-            raise WalltimeError(f"is damaged or cut short: {problem}")
-        if not more:
-            return
-        text, at = text[at:] + more, 0
 
 
 def _number(value: Any) -> Any:
@@ -104,7 +81,10 @@ def _job_id(job: Json) -> str:
     array, het = job.get("array") or {}, job.get("het") or {}
     if array.get("job_id") and (tasks := array.get("task")):
         if tasks.startswith("0x"):  # the database's own bit mask
-            bits = reversed(f"{int(tasks, 16):b}")
+            mask = int(tasks, 16)
+            if mask.bit_count() > MAX_WAITING_TASKS:
+                raise ValueError("too many tasks to list")
+            bits = reversed(f"{mask:b}")
             tasks = ",".join(str(task) for task, bit in enumerate(bits) if bit == "1")
         most = array["limits"]["max"]["running"]["tasks"]
         return f"{array['job_id']}_[{tasks}{f'%{most}' if most and '%' not in tasks else ''}]"
@@ -134,7 +114,7 @@ def _records(job: Json) -> list[Json]:
         "AllocTRES": _tres(tres.get("allocated")),
         "TotalCPU": f"{_cpu_time(job['time']):.3f}",
     }
-    steps = [_step(job_id, step) for step in job.get("steps") or ()]
+    steps = [_step(job_id[:_MAX_ID_CHARACTERS], step) for step in job.get("steps") or ()]
     if record["Start"] and record["Start"] == record["Eligible"]:  # as 21.08 has it for every job
         if record["End"]:
             record["Start"] = record["End"] - record["ElapsedRaw"] - (record["Suspended"] or 0)

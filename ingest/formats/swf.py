@@ -19,7 +19,8 @@ _FIELDS = (
     "kilobytes_each", "status", "user", "group", "executable", "queue", "partition", "after",
     "think",
 )  # fmt: skip
-JOB_LINE = re.compile(r"[ \t]*(?:-?\d+(?:\.\d*)?[ \t]+){17}-?\d+(?:\.\d*)?[ \t]*$", re.M | re.A)
+# Without the ^, a search would start again at each character of a long line.
+JOB_LINE = re.compile(r"^[ \t]*+(?:-?\d+(?:\.\d*)?[ \t]+){17}-?\d+(?:\.\d*)?[ \t]*$", re.M | re.A)
 _STATES = {1: "COMPLETED", 0: "FAILED", 5: "CANCELLED"}
 
 

@@ -24,6 +24,11 @@ _VITAL = (*MOMENTS, "ElapsedRaw", "Elapsed", "TimelimitRaw", "Timelimit", "ReqCP
 _VALUED = (("Submit",), ("Timelimit", "TimelimitRaw"), ("User", "UID"), ("State",), ("JobName",))
 _STEP_ID = r"^[^.\[]+\.[^.]"
 _LEAST_RECORDS = 50_000  # converted together: each batch costs some 50 ms, however small
+_ENOUGH_BYTES = 32 << 20  # of records, however few
+# A batch grows this far to keep a job with its steps. Any further steps are set aside.
+_MOST_RECORDS = 1_000_000
+_MOST_BYTES = 256 << 20
+MAX_TEXT_CHARACTERS = 4096  # as much as the store keeps
 _YEAR_S = 365 * 86400  # recorded as the limit of a job without one, if backfill started it
 _RUNAWAY_AFTER_S = 7 * 86400
 
@@ -34,11 +39,14 @@ def convert(batches: Iterable[pa.Table], clock: Clock, tally: Tally) -> Iterator
     for batch in filter(len, batches):
         if "JobID" not in batch.column_names:
             batch = batch.rename_columns({"JobIDRaw": "JobID"})
-        if ready is not None:
+        if ready is not None and (ready.num_rows > _MOST_RECORDS or ready.nbytes > _MOST_BYTES):
+            yield _jobs(Cells(ready), clock, tally)
+        elif ready is not None:
             is_step = Cells(batch).matches("JobID", _STEP_ID)
             late_steps = len(is_step) if is_step.all() else int(is_step.argmin())
             ready, batch = pa.concat_tables([ready, batch[:late_steps]]), batch[late_steps:]
-            if not batch.num_rows or ready.num_rows < _LEAST_RECORDS:
+            is_small = ready.num_rows < _LEAST_RECORDS and ready.nbytes < _ENOUGH_BYTES
+            if not batch.num_rows or is_small:
                 ready = pa.concat_tables([ready, batch])
                 continue
             yield _jobs(Cells(ready), clock, tally)
@@ -102,14 +110,21 @@ def _names(records: Cells) -> dict[str, pa.Array]:
     # For some seconds a short job shows as a stub, with placeholders for its name and QOS.
     is_stub = as_mask(pc.equal(records.text("QOS"), "Unknown"))
     unnamed = is_stub & as_mask(pc.equal(names["name"], "allocation"))
-    return names | {
-        "job_id": records.text("JobID"),
+    names |= {
         "user": pc.coalesce(*map(records.text, ("User", "UID", "Account"))),
         # Of a list, which a waiting job shows, the first: as at submission.
         "partition": records.words("Partition", lambda names: names.partition(",")[0]),
         "qos": pc.if_else(is_stub, None, records.text("QOS")),
         "name": pc.if_else(unnamed, None, names["name"]),
     }
+    names = {column: _cut(texts) for column, texts in names.items()}
+    return names | {"job_id": records.text("JobID")}
+
+
+def _cut(texts: pa.Array) -> pa.Array:
+    if pc.any(pc.greater(pc.binary_length(texts), MAX_TEXT_CHARACTERS)).as_py():
+        return pc.utf8_slice_codeunits(texts, 0, MAX_TEXT_CHARACTERS)
+    return texts
 
 
 def _is_open(states: pa.Array) -> Mask:

@@ -42,7 +42,7 @@ def small_blocks(monkeypatch):
     """Puts the edges of blocks and batches everywhere in a small file."""
     monkeypatch.setattr("ingest.formats.detection._HEAD_CHARACTERS", 5000)
     monkeypatch.setattr("ingest.formats.text.BLOCK_CHARACTERS", 3000)
-    monkeypatch.setattr("ingest.formats.slurm_json._READ_CHARACTERS", 3000)
+    monkeypatch.setattr("ingest.formats.json_jobs._READ_CHARACTERS", 3000)
     monkeypatch.setattr("ingest.records.conversion._LEAST_RECORDS", 1)
 
 
