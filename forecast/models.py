@@ -47,12 +47,10 @@ class Models:
         with self._draft() as (file, draft):
             np.savez(file, allow_pickle=False, about=np.array(json.dumps(about).encode()), **arrays)
             _make_durable(file)
-            version = max(self.numbers(), default=0) + 1
-            os.link(draft, self._file(version))  # unlike a rename, never replaces another's model
-        return version
+            return self._link_under_next_number(draft)
 
     def promote(self, version: int) -> None:
-        self._about(version)
+        self.check(version)
         with self._draft() as (file, draft):
             file.write(f"{version}\n".encode())
             _make_durable(file)
@@ -68,7 +66,6 @@ class Models:
 
     def load(self, version: int | None = None) -> "Model":
         """The current model by default."""
-        from forecast.model import Model
         from ingest.history.features import FEATURE_NAMES
 
         if (version := version or self.current_version()) is None:
@@ -76,17 +73,18 @@ class Models:
         about = self._about(version)
         if tuple(about["features"]) != FEATURE_NAMES:
             raise WalltimeError(f"model {version} uses other features: run `walltime train`")
-        with self._opened(version) as stored:
-            kinds = get_type_hints(Model)
-            parts = {part: _rebuild(part, kinds[part], stored) for part in _PARTS}
-            return Model(**parts, **{name: about[name] for name in _FACTS})
+        return self._read_whole(version)
+
+    def check(self, version: int) -> None:
+        """Raises WalltimeError if any part of the model's file is damaged."""
+        self._read_whole(version)
 
     def numbers(self) -> list[int]:
         """Of all models, damaged ones too, oldest first."""
         return sorted(int(path.stem) for path in self.folder.glob("*.npz") if path.stem.isdecimal())
 
     def versions(self) -> list[ModelInfo]:
-        """Those that can be read, oldest first."""
+        """Those whose description can be read, oldest first. `check` reads the rest."""
         found = []
         for version in self.numbers():
             try:
@@ -108,11 +106,37 @@ class Models:
             if draft.stat().st_mtime < before:
                 draft.unlink(missing_ok=True)
 
+    def _read_whole(self, version: int) -> "Model":
+        from forecast.model import Model
+
+        about = self._about(version)
+        with self._opened(version) as stored:
+            # numpy trusts an array's header before it has seen the checksum, or never sees that.
+            if member := stored.zip.testzip():
+                raise ValueError(f"a bad checksum in {member}")
+            kinds = get_type_hints(Model)
+            parts = {part: _rebuild(part, kinds[part], stored) for part in _PARTS}
+            return Model(**parts, **{name: about[name] for name in _FACTS})
+
+    def _link_under_next_number(self, draft: Path) -> int:
+        """A link, unlike a rename, never replaces a model that another process has just saved."""
+        version = max(self.numbers(), default=0) + 1
+        while True:
+            try:
+                os.link(draft, self._file(version))
+                return version
+            except FileExistsError:
+                # NFS says this of our own link too, if it had to send the request twice.
+                if draft.samefile(self._file(version)):
+                    return version
+                version += 1
+
     def _file(self, version: int) -> Path:
         return self.folder / f"{version:06d}.npz"
 
     def _about(self, version: int) -> dict[str, Any]:
         with self._opened(version) as stored:
+            stored.zip.read("about.npy")  # for its checksum, before numpy parses it
             about = json.loads(stored["about"].item())
             if about["format"] > FORMAT:
                 raise WalltimeError(f"model {version} was saved by a newer walltime: upgrade")

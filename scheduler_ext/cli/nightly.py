@@ -10,7 +10,13 @@ from typing import Annotated
 import typer
 
 from scheduler_ext.cli.files import check_output, jobs_of
-from scheduler_ext.cli.options import JsonOption, StateOption, TraceArgument, use_state
+from scheduler_ext.cli.options import (
+    LARGEST_COUNT,
+    JsonOption,
+    StateOption,
+    TraceArgument,
+    use_state,
+)
 from scheduler_ext.cli.schedules import ClusterOption, SizeOption, cluster_of
 from scheduler_ext.cli.terminal import progress_bar
 from scheduler_ext.state import State
@@ -48,7 +54,8 @@ def models(
         bool, typer.Option("--rollback", help="Go back to the model before the current one.")
     ] = False,
     use: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Make model N the current one.")
+        int | None,
+        typer.Option(min=1, max=LARGEST_COUNT, metavar="N", help="Make model N the current one."),
     ] = None,
     as_json: JsonOption = False,
     folder: StateOption = None,
@@ -65,15 +72,20 @@ def models(
     chosen = versions.roll_back(saved) if rollback else use
     listed = versions.list_versions(saved)
     if as_json:
-        typer.echo(
-            json.dumps({"current": versions.serving(saved), "models": [*map(asdict, listed)]})
-        )
+        current = next((one.version for one in listed if one.status == "current"), None)
+        typer.echo(json.dumps({"current": current, "models": [*map(asdict, listed)]}))
     elif chosen:
         typer.echo(
             f"Model {chosen} is the current one. The next nightly run's must measure up to it."
         )
     else:
         typer.echo("\n".join(versions.listing(listed)))
+    named = versions.serving(saved)
+    if any(one.version == named and one.status == "damaged" for one in listed):
+        _warn(
+            f"model {named} should be in use, but is damaged: run `walltime models --rollback` or "
+            "`walltime train`"
+        )
     trained_at = next((one.trained_at for one in listed if one.version == chosen), None)
     if trained_at and time.time() - trained_at > state.config.model.max_age_days * 86_400:
         _warn(
@@ -91,7 +103,12 @@ def report(
     cluster: ClusterOption = None,
     newest: Annotated[
         int | None,
-        typer.Option(min=1, metavar="N", help="Forecast and replay N jobs. Default: 100,000."),
+        typer.Option(
+            min=1,
+            max=LARGEST_COUNT,
+            metavar="N",
+            help="Forecast and replay N jobs. Default: 100,000.",
+        ),
     ] = None,
     anonymous: Annotated[
         bool, typer.Option("--anonymous", help="Replace every name, for sharing.")

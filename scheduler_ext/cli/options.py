@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import math
 import os
 from pathlib import Path
 from typing import Annotated
@@ -7,6 +8,15 @@ from typing import Annotated
 import typer
 
 from scheduler_ext.state import State
+
+LARGEST_COUNT = 10**9  # of jobs, trials or models
+
+
+def refuse_nan(number: float | None) -> float | None:
+    """For every option that takes a float: `min` and `max` let nan through."""
+    if number is not None and math.isnan(number):
+        raise typer.BadParameter("nan is not a number.")
+    return number
 
 
 def use_state(folder: Path | None) -> Path | None:

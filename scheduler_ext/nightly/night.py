@@ -143,14 +143,17 @@ def _sound_model(models: Models, warn: Say) -> Model | None:
 
 @contextmanager
 def _alone(state: State) -> Iterator[None]:
-    """The kernel lets go of the lock however the run ends."""
+    """The kernel lets go of the lock however the run ends.
+
+    NFS grants an exclusive lock only on a file that is open for writing.
+    """
     with state.private_file("nightly.lock").open("r+b") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise WalltimeError(
                 f"another nightly run is at work in {state.folder}. Let it finish; if it hangs, "
-                f"`fuser {lock.name}` names its process"
+                f"`fuser {lock.name}` names its process on the machine that runs it"
             ) from None
         yield
 

@@ -56,10 +56,17 @@ def list_versions(models: Models) -> list[Version]:
     )
     for info in models.versions():
         check = Check(**info.notes["check"]) if "check" in info.notes else None
-        status = "refused" if check and check.refusal else "kept"
+        if _is_damaged(models, info.version):
+            status = "damaged"
+        elif info.version == current:
+            status = "current"
+        elif check and check.refusal:
+            status = "refused"
+        else:
+            status = "kept"
         found[info.version] = Version(
             info.version,
-            "current" if info.version == current else status,
+            status,
             info.trained_at,
             info.through,
             info.jobs,
@@ -67,6 +74,14 @@ def list_versions(models: Models) -> list[Version]:
             info.notes.get("replaced"),
         )
     return list(found.values())[::-1]
+
+
+def _is_damaged(models: Models, version: int) -> bool:
+    try:
+        models.check(version)
+    except WalltimeError:
+        return True
+    return False
 
 
 def listing(versions: list[Version]) -> Iterator[str]:

@@ -1,4 +1,5 @@
 import io
+import os
 import zipfile
 from pathlib import Path
 
@@ -89,3 +90,31 @@ def test_a_model_of_each_format_still_answers(saved):
     forecaster = Forecaster(Models(saved).load(), jobs, SETTINGS)
     found = forecaster.forecast(Request("tester", name="solve"), jobs.end.max())
     assert found.typical_s == pytest.approx(3600, rel=0.1)
+
+
+def test_a_model_with_a_bad_checksum_cannot_be_promoted(folder):
+    path = folder.folder / f"{folder.save(model()):06d}.npz"
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 0xFF
+    path.write_bytes(content)
+    with pytest.raises(WalltimeError, match=r"000002\.npz is damaged"):
+        folder.promote(2)
+    assert folder.current_version() == 1
+
+
+def test_a_link_that_nfs_made_but_reported_as_taken_is_kept(folder, monkeypatch):
+    link = os.link
+
+    def link_twice(source, target):
+        link(source, target)
+        link(source, target)
+
+    monkeypatch.setattr(os, "link", link_twice)
+    assert (folder.save(model()), folder.numbers()) == (2, [1, 2])
+
+
+def test_a_number_that_another_process_took_meanwhile_is_passed_over(folder, monkeypatch):
+    first = (folder.folder / "000001.npz").read_bytes()
+    monkeypatch.setattr(folder, "numbers", list)  # as a stale listing of the folder
+    assert folder.save(model()) == 2
+    assert (folder.folder / "000001.npz").read_bytes() == first

@@ -125,6 +125,22 @@ def test_a_damaged_model_is_replaced_even_if_the_night_then_fails(site, walltime
     assert statuses(walltime) == {2: "damaged", 1: "current"}
 
 
+def test_a_bad_checksum_shows_as_damage_and_is_never_rolled_back_to(site, walltime):
+    add_models(site, 2)
+    for name in ("000002.npz", "000003.npz"):
+        path = site.folder / "models" / name
+        content = bytearray(path.read_bytes())
+        content[len(content) // 2] ^= 0xFF
+        path.write_bytes(content)
+    listed = walltime("models")
+    assert listed.out.splitlines()[1].split()[:2] == ["3", "damaged"]
+    assert "model 3 should be in use, but is damaged" in listed.err
+    assert statuses(walltime) == {3: "damaged", 2: "damaged", 1: "kept"}
+    assert json.loads(walltime("models", "--json").out)["current"] is None
+    assert "is damaged" in walltime("models", "--use", 2).err
+    assert walltime("models", "--rollback").out.startswith("Model 1 is the current one")
+
+
 def test_rollback_skips_what_was_rolled_back_before(site, walltime):
     add_models(site, 1)
     assert walltime("models", "--rollback").out.startswith("Model 1 is the current one")
