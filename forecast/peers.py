@@ -104,5 +104,5 @@ def _plain_forest(
         max_features=1 / 3,
         max_samples=min(len(target), _ROWS_A_TREE),
         n_jobs=settings.workers,
-        random_state=settings.seed,
+        random_state=settings.seed % 2**32,  # scikit-learn takes no more
     ).fit(features, target)

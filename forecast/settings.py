@@ -11,8 +11,9 @@ class Settings:
     window_days: float = 365  # training looks back this far, and at most window_jobs jobs
     window_jobs: int = 400_000
     seed: int = 0
-    threads: int = -1  # -1: every core
+    threads: int = -1  # -1: every core. More than there are cores would gain nothing.
 
     @property
     def workers(self) -> int:
-        return self.threads if self.threads > 0 else len(os.sched_getaffinity(0))
+        cores = len(os.sched_getaffinity(0))
+        return min(self.threads, cores) if self.threads > 0 else cores

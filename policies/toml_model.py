@@ -7,11 +7,22 @@ from pathlib import Path
 from typing import Any, Self
 
 import tomli_w
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from ingest import WalltimeError
 
 MAX_FILE_BYTES = 4 << 20
+LARGEST_INTEGER = 2**63 - 1  # as in TOML itself, SQL and our kernels
+# Between these, a change of units or a division leaves a number finite.
+SMALLEST_FLOAT = 1e-100
+LARGEST_FLOAT = 1e100
 
 
 def unknown_name(kind: str, name: str, valid: Collection[str]) -> str:
@@ -39,6 +50,12 @@ class TomlModel(BaseModel):
             checked[name] = value
         return checked
 
+    @field_validator("*")
+    @classmethod
+    def _check_values(cls, value: Any) -> Any:
+        _check_value(value)
+        return value
+
     @classmethod
     def load(cls, path: Path) -> Self:
         try:
@@ -53,15 +70,36 @@ class TomlModel(BaseModel):
             raise WalltimeError(f"{path} is not TOML in UTF-8: {error}") from error
         except ValidationError as error:
             raise WalltimeError(f"{path}: {_in_words(error)}") from error
+        except ValueError as error:  # Python reads no integer of thousands of digits
+            raise WalltimeError(f"{path} has a number with too many digits") from error
 
     def to_toml(self) -> str:
         return tomli_w.dumps(self.model_dump(mode="json", exclude_none=True))
 
 
+def _check_value(value: Any) -> None:
+    """Refuse what no key can use. Text is not quoted in the error, since it may be a password."""
+    if isinstance(value, SecretStr):
+        _check_value(value.get_secret_value())
+    elif isinstance(value, dict):
+        _check_value(tuple(value.items()))
+    elif isinstance(value, tuple | list | frozenset):
+        for item in value:
+            _check_value(item)
+    elif isinstance(value, str | Path) and "\0" in str(value):
+        raise ValueError("must not hold a NUL character (\\u0000)")
+    elif isinstance(value, int) and abs(value) > LARGEST_INTEGER:
+        raise ValueError(f"must be at most {LARGEST_INTEGER:,}")
+    elif isinstance(value, float) and abs(value) > LARGEST_FLOAT:
+        raise ValueError(f"must be at most {LARGEST_FLOAT:g}, not {value:g}")
+    elif isinstance(value, float) and 0 < abs(value) < SMALLEST_FLOAT:
+        raise ValueError(f"must be at least {SMALLEST_FLOAT:g}, not {value:g}")
+
+
 def _in_words(error: ValidationError) -> str:
     faults = []
     for fault in error.errors():
-        place = ".".join(map(str, fault["loc"]))
+        place = ".".join(map(str, fault["loc"])).replace("\0", "\\u0000")
         if fault["type"] == "value_error":
             problem = str(fault["ctx"]["error"])
         elif fault["type"] == "missing":

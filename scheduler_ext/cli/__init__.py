@@ -26,3 +26,5 @@ def main() -> None:
         app(prog_name="walltime")
     except (WalltimeError, OSError) as error:
         sys.exit(f"walltime: {error}")
+    except MemoryError:
+        sys.exit("walltime: out of memory. Allow the command more, or give it fewer jobs")

@@ -14,7 +14,14 @@ import typer
 import forecast
 import ingest
 from scheduler_ext.cli.files import check_output, jobs_of, write_table
-from scheduler_ext.cli.options import JsonOption, NightlyOption, StateOption, TraceArgument
+from scheduler_ext.cli.options import (
+    LARGEST_COUNT,
+    JsonOption,
+    NightlyOption,
+    StateOption,
+    TraceArgument,
+    refuse_nan,
+)
 from scheduler_ext.cli.terminal import print_table, progress_bar
 from scheduler_ext.state import State
 
@@ -40,7 +47,8 @@ def train(as_json: JsonOption = False, folder: StateOption = None) -> None:
 def export(
     output: Annotated[Path, typer.Argument(metavar="OUT.csv|OUT.parquet", dir_okay=False)],
     newest: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Only the newest N jobs.")
+        int | None,
+        typer.Option(min=1, max=LARGEST_COUNT, metavar="N", help="Only the newest N jobs."),
     ] = None,
     folder: StateOption = None,
 ) -> None:
@@ -64,7 +72,10 @@ def evaluate(
     ] = False,
     nightly: NightlyOption = False,
     refit_days: Annotated[
-        float, typer.Option(min=0.01, max=36500, metavar="DAYS", help="Refit this often.")
+        float,
+        typer.Option(
+            min=0.01, max=36500, callback=refuse_nan, metavar="DAYS", help="Refit this often."
+        ),
     ] = 7,
     as_json: JsonOption = False,
     folder: StateOption = None,

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from scheduler_ext.cli.options import JsonOption, StateOption
+from scheduler_ext.cli.options import JsonOption, StateOption, refuse_nan
 from scheduler_ext.cli.terminal import progress_bar
 from scheduler_ext.state import State
 
@@ -38,7 +38,10 @@ def ingest_jobs(
     days: Annotated[
         float | None,
         typer.Option(
-            min=0, max=36500, help="Read this far back. Default: since last time; at first, 90."
+            min=0,
+            max=36500,
+            callback=refuse_nan,
+            help="Read this far back. Default: since last time; at first, 90.",
         ),
     ] = None,
     recent: Annotated[

@@ -12,7 +12,14 @@ import typer
 import ingest
 import policies
 from scheduler_ext.cli.files import check_output, jobs_of, write_table
-from scheduler_ext.cli.options import JsonOption, NightlyOption, StateOption, TraceArgument
+from scheduler_ext.cli.options import (
+    LARGEST_COUNT,
+    JsonOption,
+    NightlyOption,
+    StateOption,
+    TraceArgument,
+    refuse_nan,
+)
 from scheduler_ext.cli.terminal import progress_bar
 from scheduler_ext.state import State
 
@@ -66,7 +73,10 @@ SoftLimitsOption = Annotated[
 NewestOption = Annotated[
     int | None,
     typer.Option(
-        min=1, metavar="N", help=f"Only the newest N jobs. Of the store: {STORED_JOBS:,}."
+        min=1,
+        max=LARGEST_COUNT,
+        metavar="N",
+        help=f"Only the newest N jobs. Of the store: {STORED_JOBS:,}.",
     ),
 ]
 
@@ -141,16 +151,27 @@ def tune(
     ] = ObjectiveName.slowdown,  # type: ignore[attr-defined]
     p99_limit: Annotated[
         float,
-        typer.Option(min=0.01, max=1000, help="Most p99 wait, as a multiple of that without us."),
+        typer.Option(
+            min=0.01,
+            max=1000,
+            callback=refuse_nan,
+            help="Most p99 wait, as a multiple of that without us.",
+        ),
     ] = 1.25,
     longest_limit: Annotated[
-        float, typer.Option(min=0.01, max=1000, help="The same for the longest wait.")
+        float,
+        typer.Option(
+            min=0.01, max=1000, callback=refuse_nan, help="The same for the longest wait."
+        ),
     ] = 1.4,
     area_limit: Annotated[
-        float, typer.Option(min=0.01, max=1000, help="The same for the area-weighted wait.")
+        float,
+        typer.Option(
+            min=0.01, max=1000, callback=refuse_nan, help="The same for the area-weighted wait."
+        ),
     ] = 1.4,
     trials: Annotated[
-        int, typer.Option(min=1, help="In all, those of earlier runs included.")
+        int, typer.Option(min=1, max=LARGEST_COUNT, help="In all, those of earlier runs included.")
     ] = 50,
     shakes: Annotated[int, typer.Option(min=1, max=100, help="Shaken replays in a trial.")] = 3,
     workers: Annotated[
