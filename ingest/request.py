@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass
 
 _OUR_WORD = re.compile(r"(?:^|[\s;,])walltime=([^\s;]+)", re.IGNORECASE)
+_SIZE = re.compile(r"size:(\d{1,18}(?:\.\d+)?(?:e\d)?)")
+_WORDS = ("explain", "auto", "off", "json")  # `walltime suggest` adds json to explain
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,10 +38,16 @@ class Wishes:
     auto: bool = False
     off: bool = False
     size: float = math.nan
+    unknown: tuple[str, ...] = ()  # the parts that mean nothing to us
 
     @classmethod
     def from_comment(cls, comment: str) -> "Wishes":
         parts = [part for word in _OUR_WORD.findall(comment) for part in word.lower().split(",")]
-        sizes = [re.fullmatch(r"size:(\d{1,18}(?:\.\d+)?(?:e\d)?)", part) for part in parts]
+        sizes = [_SIZE.fullmatch(part) for part in parts]
         size = next((float(match[1]) for match in reversed(sizes) if match), math.nan)
-        return cls("explain" in parts, "auto" in parts, "off" in parts, size)
+        unknown = (
+            part
+            for part, is_size in zip(parts, sizes, strict=True)
+            if part and not is_size and part not in _WORDS
+        )
+        return cls("explain" in parts, "auto" in parts, "off" in parts, size, tuple(unknown))

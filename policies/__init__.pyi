@@ -1,3 +1,4 @@
+from .boost_scale import PriorityScale as PriorityScale
 from .decision import Decision as Decision
 from .decision import QueueDecisions as QueueDecisions
 from .decision import QueueSummary as QueueSummary

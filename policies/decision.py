@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from forecast import Forecast
-from ingest import Request
+from ingest import Request, Wishes
 from policies import kernel
 from policies.encoding import assign_rules, encode_rules
 from policies.kernel import STANDING, STARVING, SUMMARY, Record, Records
@@ -67,7 +67,8 @@ def decide(
     job["size"] = next((n for n in (request.cpus, request.nodes) if not math.isnan(n)), 1)
     job["since"] = -max(waited_s, 0)
     job["priority"] = priority
-    job["excluded"] = policy.excludes(request.user, request.account, qos, request.comment)
+    job["excluded"] = policy.excludes(request.user, request.account, qos)
+    job["declined"] = Wishes.from_comment(request.comment).off
     rules = encode_rules(policy.rules_for(request.partition))
     queue = _decide(standing, forecast.outlook[None], rules, queue)
     soft_limit_s, boost = int(job["soft_s"]) or None, int(job["boost"])
@@ -75,13 +76,19 @@ def decide(
 
 
 def decide_queue(
-    jobs: pd.DataFrame, outlooks: NDArray[np.float32], policy: Policy
+    jobs: pd.DataFrame,
+    outlooks: NDArray[np.float32],
+    policy: Policy,
+    boostable: NDArray[np.bool_] | None = None,
 ) -> QueueDecisions:
     """Decide for waiting jobs that compete for the same nodes, given an outlook row for each.
 
     `jobs` has the job table's columns and two more: `priority`, without our boost, and `waited_s`,
-    the time since it became eligible. Give 0 there for a job that is held up by something other
+    the time for which it has accrued age. Give 0 there for a job that is held up by something other
     than the queue (a hold, a dependency, a limit): no guard could help it.
+
+    `boostable` is False for a job whose boost would not be applied. It gets none, so that the
+    starvation guard does not count on one.
     """
     standing = np.zeros(len(jobs), STANDING)
     standing["limit_s"] = jobs["limit_s"]
@@ -89,6 +96,11 @@ def decide_queue(
     standing["since"] = -jobs["waited_s"].fillna(0).clip(lower=0)
     standing["priority"] = jobs["priority"].fillna(0)
     rules = assign_rules(policy, jobs, standing)
+    if boostable is not None:
+        without_boost = rules.copy()
+        without_boost["max_boost"] = 0
+        standing["rules"][~boostable] += len(rules)
+        rules = np.concatenate([rules, without_boost])
     summary = _decide(standing, outlooks, rules, None)
     return QueueDecisions(standing["boost"], standing["soft_s"], summary, standing, rules)
 
@@ -106,8 +118,6 @@ def _decide(
 
 
 def _reasons(job: Record, rules: Record, queue: QueueSummary) -> tuple[str, ...]:
-    if job["excluded"]:
-        return ("left alone: the site's policy or the job's comment excludes it",)
     waited_h = -job["since"] / 3600
     starving = f"a job that has waited {queue.starving_wait_s / 3600:.1f} h"
     boost = f"boost {job['boost']} of {rules['max_boost']}"
@@ -120,7 +130,10 @@ def _reasons(job: Record, rules: Record, queue: QueueSummary) -> tuple[str, ...]
     elif job["boost"] < kernel.earned_boost(job, age, rules):
         boost += f": more would take it past {starving}"
     else:
-        boost += f": {job['merit']:.0%} for its expected run time and size"
+        if job["excluded"]:
+            boost += f": {job['merit']:.0%} as the queue's average, since the policy excludes it"
+        else:
+            boost += f": {job['merit']:.0%} for its expected run time and size"
         if age > own_age:
             boost += ", the rest to keep its place ahead of an older job that Slurm ranks lower"
         elif age:
@@ -128,6 +141,10 @@ def _reasons(job: Record, rules: Record, queue: QueueSummary) -> tuple[str, ...]
 
     if job["soft_s"]:
         soft = f"soft limit {job['soft_s'] // 60} min: planned with, never enforced"
+    elif job["excluded"]:
+        soft = "no soft limit: the policy excludes it"
+    elif job["declined"]:
+        soft = "no soft limit: its comment says walltime=off"
     elif job["wished_s"] and kernel.overtakes_starving(job, 0, rules, summary):
         soft = f"no soft limit: outliving one could delay {starving}"
     elif job["wished_s"]:

@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 
 from forecast import outlook
+from ingest import Wishes
+from policies.boost_scale import BOOST_WITHOUT_WEIGHTS
 from policies.kernel import NO_COLUMN, RULES, Records
 from policies.policy import Policy, Rules
 
@@ -15,7 +17,7 @@ def encode_rules(*all_rules: Rules) -> Records:
         (
             _COLUMNS.get(rules.rank_by, rules.rank_percentile - 1),
             _COLUMNS.get(rules.soft_limit, rules.soft_percentile - 1),
-            rules.max_boost,
+            BOOST_WITHOUT_WEIGHTS if rules.max_boost is None else rules.max_boost,
             rules.size_weight,
             rules.soft_margin,
             rules.ageing_h * 3600,
@@ -28,11 +30,14 @@ def encode_rules(*all_rules: Rules) -> Records:
 
 
 def assign_rules(policy: Policy, jobs: pd.DataFrame, standing: Records) -> Records:
-    """Fill in which rules each job follows and whether it is excluded; return those rules."""
+    """Fill in which rules each job follows and whether it takes part; return those rules."""
     standing["rules"], partitions = pd.factorize(jobs["partition"].fillna(""))
     standing["excluded"] = False
-    for column in ("user", "account", "qos", "comment"):
+    for column in ("user", "account", "qos"):
         codes, values = pd.factorize(jobs[column].fillna(""))
         excluded = np.array([policy.excludes(**{column: value}) for value in values], bool)
         standing["excluded"] |= excluded[codes]
+    codes, comments = pd.factorize(jobs["comment"].fillna(""))
+    declined = np.array([Wishes.from_comment(comment).off for comment in comments], bool)
+    standing["declined"] = declined[codes]
     return encode_rules(*map(policy.rules_for, partitions))

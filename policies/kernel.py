@@ -48,7 +48,8 @@ STANDING_FIELDS = [
     ("boost", "i8"),  # from `settle`
     ("soft_s", "i8"),  # from `settle`
     ("rules", "i4"),  # row of the rules array
-    ("excluded", "?"),
+    ("excluded", "?"),  # by the site: its forecast counts for nothing
+    ("declined", "?"),  # by its owner: it is ranked like any other job, but gets no soft limit
 ]
 STANDING = np.dtype(STANDING_FIELDS, align=True)
 SUMMARY = np.dtype(
@@ -59,6 +60,8 @@ SUMMARY = np.dtype(
         ("wide_wait_s", "i8"),  # the three wide_*: of the job with the most wait times size
         ("wide_size", "f8"),
         ("wide_priority", "i8"),
+        ("rated_jobs", "i8"),  # those that are not excluded
+        ("total_merit", "f8"),  # of those
         # By age step: the lowest priority, without our boost, among jobs at least that old.
         ("last_of_age", "i8", (STARVING + 1,)),
     ]
@@ -99,6 +102,8 @@ def rate(job: Record, outlook: NDArray[np.float32], rules: Record) -> None:
 def clear_summary(summary: Record) -> None:
     summary.starving_wait_s, summary.ceiling, summary.first_starving = 0, UNGUARDED, -UNGUARDED
     summary.wide_wait_s = summary.wide_size = summary.wide_priority = 0
+    summary.rated_jobs = 0
+    summary.total_merit = 0
     last_of_age = summary.last_of_age
     for age in range(STARVING + 1):
         last_of_age[age] = UNGUARDED
@@ -114,9 +119,12 @@ def own_age(job: Record, now: int, rules: Record) -> int:
 
 @njit(cache=True, nogil=True)
 def note_waiting(job: Record, now: int, rules: Record, summary: Record) -> None:
-    """Add a job to its queue's summary. Excluded jobs get no boost, but are protected too."""
+    """Add a job to its queue's summary."""
     age, last_of_age = own_age(job, now, rules), summary.last_of_age
-    largest = 0 if job.excluded else rules.max_boost
+    largest = rules.max_boost
+    if not job.excluded:
+        summary.rated_jobs += 1
+        summary.total_merit += job.merit
     if (now - job.since) * job.size > summary.wide_wait_s * summary.wide_size:
         summary.wide_wait_s, summary.wide_size = now - job.since, job.size
         summary.wide_priority = job.priority
@@ -168,8 +176,8 @@ def could_starve(job: Record, rules: Record, summary: Record) -> bool:
 def settle(job: Record, now: int, rules: Record, summary: Record) -> None:
     """Set the job's boost and soft limit."""
     if job.excluded:
-        job.boost = job.soft_s = 0
-        return
+        # With no boost at all it would fall behind every other job. The average is neutral.
+        job.merit = summary.total_merit / max(summary.rated_jobs, 1)
     age = counted_age(job, now, rules, summary)
     if age == STARVING:
         job.boost = rules.max_boost
@@ -178,7 +186,7 @@ def settle(job: Record, now: int, rules: Record, summary: Record) -> None:
         job.boost = min(earned_boost(job, age, rules), room)
     # A job that outlives its soft limit pushes back the reservations that it was fitted around.
     harmful = overtakes_starving(job, now, rules, summary) or could_starve(job, rules, summary)
-    job.soft_s = 0 if harmful else job.wished_s
+    job.soft_s = 0 if harmful or job.excluded or job.declined else job.wished_s
 
 
 @njit(cache=True, nogil=True)

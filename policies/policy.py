@@ -4,10 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_serializer
 
-from ingest import Wishes
+from policies.boost_scale import LARGEST_SITE_FACTOR, PriorityScale
 from policies.toml_model import TomlModel
-
-LARGEST_SITE_FACTOR = 2_147_483_645
 
 AnyCase = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
 Percentile = Annotated[int, Field(ge=1, le=99)]
@@ -18,7 +16,8 @@ class Rules(TomlModel):
 
     rank_by: Annotated[Literal["curve", "quantile", "arfwt", "arfbe"], AnyCase] = "curve"
     rank_percentile: Percentile = 50
-    max_boost: int = Field(default=10_000, ge=0, le=LARGEST_SITE_FACTOR)
+    # None: derived from the site's priority weights, by `Policy.at_scale`.
+    max_boost: int | None = Field(default=None, ge=0, le=LARGEST_SITE_FACTOR)
     size_weight: float = Field(default=0.6, ge=0, le=4)
     ageing_h: float = Field(default=100, gt=0)
     soft_limit: Annotated[Literal["off", "quantile", "arfwt", "arfbe"], AnyCase] = "quantile"
@@ -29,7 +28,7 @@ class Rules(TomlModel):
 
 
 class Exclusions(TomlModel):
-    """Whose jobs get neither a boost nor a soft limit."""
+    """Whose jobs get no soft limit, and an average boost whatever their forecast."""
 
     users: tuple[str, ...] = ()
     accounts: tuple[str, ...] = ()
@@ -53,11 +52,16 @@ class Policy(Rules):
         changes = self.partitions.get(partition.partition(",")[0])
         return self.model_copy(update=changes.model_dump(exclude_unset=True)) if changes else self
 
-    def excludes(self, user: str = "", account: str = "", qos: str = "", comment: str = "") -> bool:
+    def at_scale(self, scale: PriorityScale) -> "Policy":
+        """The policy for a site with these priorities. An explicit `max_boost` stays as it is."""
+        if self.max_boost is not None:
+            return self
+        return self.model_copy(update={"max_boost": scale.default_boost()})
+
+    def excludes(self, user: str = "", account: str = "", qos: str = "") -> bool:
         # Slurm folds account and QOS names to lower case, but not user names.
         return (
             user in self.exclude.users
             or account.lower() in map(str.lower, self.exclude.accounts)
             or qos.lower() in map(str.lower, self.exclude.qos)
-            or Wishes.from_comment(comment).off
         )

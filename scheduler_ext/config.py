@@ -11,6 +11,8 @@ from policies.policy import AnyCase
 from policies.toml_model import TomlModel
 
 _DEFAULTS = Settings()
+# Slurm can cut a job to a TimeMin of one minute, and we must be there before that has passed.
+LONGEST_GUARDED_PERIOD_S = 30
 
 
 class Stage(StrEnum):
@@ -63,7 +65,7 @@ class ServiceConfig(_Table):
     poll_seconds: float = Field(default=30, ge=0.2, le=600)
     ingest_seconds: float = Field(default=60, ge=0.2)
     updates_per_second: float = Field(default=100, ge=1)
-    user_time_min: Annotated[Literal["keep", "replace"], AnyCase] = "keep"
+    user_time_min: Annotated[Literal["keep", "replace"], AnyCase] = "replace"
     keep_decisions_days: float = Field(default=90, gt=0)
 
 
@@ -101,6 +103,17 @@ class Config(_Table):
         """The most cautious stage among a job's partitions, given as Slurm lists them."""
         stages = (self.stages.get(name, self.stage) for name in partitions.split(","))
         return min(stages, key=_STAGES.index)
+
+    def stages_in_words(self) -> str:
+        exceptions = (f"{stage} in {name!r}" for name, stage in self.stages.items())
+        return "; ".join([f"stage {self.stage}", *exceptions])
+
+    @property
+    def period_s(self) -> float:
+        """From one poll to the next."""
+        if self.uses(Stage.SOFT):
+            return min(self.service.poll_seconds, LONGEST_GUARDED_PERIOD_S)
+        return self.service.poll_seconds
 
     def uses(self, stage: Stage) -> bool:
         """Whether any partition has reached this stage."""

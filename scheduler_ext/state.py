@@ -21,7 +21,7 @@ SYSTEM_FOLDER = Path("/var/lib/walltime")
 _OWN_NAMES = (
     "walltime.toml", "walltime*.prom", "jobs.sqlite*", "decisions.sqlite*", "marks.json",
     "service.lock", "nightly.lock", "hook.sock", "ingest.log", "*report.html*", "tuning.json",
-    "models", "spool", "tuning", "cache",
+    "paused-*.txt", "*.soft-limits", "models", "spool", "tuning", "cache",
 )  # fmt: skip
 
 
@@ -38,6 +38,7 @@ class State:
         self.folder = Path(chosen).expanduser().absolute()
         self.config_file = self.folder / "walltime.toml"
         self.marks_file = self.folder / "marks.json"
+        self.spool_folder = self.folder / "spool"
 
     @cached_property
     def config(self) -> Config:

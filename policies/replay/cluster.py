@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from policies.boost_scale import PriorityScale
 from policies.policy import AnyCase
 from policies.toml_model import TomlModel, unknown_name
 
@@ -81,6 +82,18 @@ class Cluster(TomlModel):
     @property
     def cpus(self) -> int:
         return self.size or sum(group.count * group.cpus for group in self.nodes)
+
+    @property
+    def priority_scale(self) -> PriorityScale:
+        priority = self.priority
+        weights = priority.weight_age, priority.weight_fairshare, priority.weight_job_size
+        points = {
+            name: self.partitions.get(name, Partition()).priority for name in self.partition_names
+        }
+        rivals = [group.partitions for group in self.nodes] or [tuple(points)]
+        return PriorityScale(
+            weights, partition_points=[[points[name] for name in names] for names in rivals]
+        )
 
     @property
     def partition_names(self) -> list[str]:

@@ -72,11 +72,12 @@ def prepare(
     jobs["eligible"] += delay_s[jobs["user"]]
     rules = encode_rules(policy or Policy())
     if policy:
-        assigned = np.zeros(len(workload.table), [("rules", "i4"), ("excluded", "?")])
-        rules = assign_rules(policy, workload.table, assigned)
-        jobs["rules"], jobs["excluded"] = (
-            assigned[name][jobs["row"]] for name in ("rules", "excluded")
-        )
+        fields = [("rules", "i4"), ("excluded", "?"), ("declined", "?")]
+        assigned = np.zeros(len(workload.table), fields)
+        scaled = policy.at_scale(workload.cluster.priority_scale)
+        rules = assign_rules(scaled, workload.table, assigned)
+        for name, _ in fields:
+            jobs[name] = assigned[name][jobs["row"]]
     arrays = np.zeros(len(workload.throttles), records.ARRAY)
     arrays["room"], arrays["first_held"] = workload.throttles, NONE
     state = _initial_state(workload, policy, sight)

@@ -93,7 +93,13 @@ def tune(
         off = Figures.mean(
             [score(workload, replay_unaided(workload, seed, split)) for seed in seeds]
         )
-        tried = _search(bench, current, goal, off, split, trials, workers, trying)
+        try:
+            tried = _search(bench, current, goal, off, split, trials, workers, trying)
+        except (sqlalchemy.exc.DatabaseError, optuna.exceptions.StorageInternalError) as error:
+            raise WalltimeError(
+                f"{home / 'trials.sqlite'} is damaged or cannot be written. "
+                "Delete it to start the search again"
+            ) from error
         mine = bench.try_out(current, seeds, split)
         incumbent = Candidate(
             policy=current, figures=mine, within_limits=not goal.excess(mine, off)

@@ -9,7 +9,9 @@ from typing import Any
 
 from ingest import WalltimeError
 from scheduler_ext.config import Stage
-from scheduler_ext.service.decisions import FILE_NAME, Answer, DecisionLog, QueueDecision
+from scheduler_ext.service.decisions import LIMIT_RAISED, DecisionLog, QueueDecision
+from scheduler_ext.service.log_file import FILE_NAME
+from scheduler_ext.service.spool import Answer
 from scheduler_ext.state import State
 
 _APPLIED = {
@@ -36,6 +38,9 @@ class Explanation:
         else:
             yield f"Job {self.job_id} was submitted without an answer from the service."
         for decision in self.decisions:
+            if decision.stage == LIMIT_RAISED:
+                yield f"{_clock(decision.at)}  {decision.reasons}"
+                continue
             stage = f"stage {decision.stage}: {_APPLIED[Stage(decision.stage)]}"
             tasks = f" as {decision.job_id.rstrip('_')}" * (
                 decision.job_id.rstrip("_") != self.job_id

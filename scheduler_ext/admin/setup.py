@@ -15,9 +15,11 @@ from importlib.resources import files
 from pathlib import Path
 
 from ingest import WalltimeError
+from scheduler_ext.service.guards import PROLOG_LINE
 from scheduler_ext.state import State
 
 _OURS = "Written by `walltime setup`: edits here will be lost"
+_CALL = r"(?m)^(?!\s*--).*pcall\(\s*walltime\s*,"
 _MAX_SOCKET_BYTES = 107
 _UNITS = ("walltime.service", "walltime-nightly.service", "walltime-nightly.timer")
 
@@ -73,7 +75,7 @@ def hook_lines(slurm_dir: Path) -> str:
         f"    {_load_line(slurm_dir)}\n"
         "and in slurm_job_submit, just before it returns slurm.SUCCESS:\n"
         "    pcall(walltime, job_desc)\n"
-        "Before stage soft, also add to slurm_job_modify:\n"
+        "and in slurm_job_modify, in the same place:\n"
         "    pcall(walltime, job_desc, job_rec)"
     )
 
@@ -122,7 +124,7 @@ def plan_setup(state: State, slurm_dir: Path, prefix: Path, user: str | None, cr
             f"{account.pw_name} cannot run {program}. Install walltime, and its Python, outside "
             "any home folder, and run setup again.",
         )
-    if not calls_hook(script.current or script.text):
+    if not calls_hook_on_updates(script.current or script.text):
         steps.append(hook_lines(slurm_dir))
     plugins = [name for name in _setting(conf, "JobSubmitPlugins").split(",") if name]
     if not any(name.endswith("lua") for name in plugins):
@@ -136,12 +138,21 @@ def plan_setup(state: State, slurm_dir: Path, prefix: Path, user: str | None, cr
     steps.append(
         f"Start the service:\n    systemctl daemon-reload && systemctl enable --now {units}"
     )
+    if not _setting(conf, "PrologSlurmctld"):
+        steps.append(
+            f"Only for stage soft, add this to {conf_file}, so that backfilled jobs are told the "
+            f"right SLURM_JOB_END_TIME:\n    {PROLOG_LINE}"
+        )
     steps.append(f"Check it all:\n    {walltime % 'doctor'}")
     return Setup(state, account, tuple(planned), tuple(steps))
 
 
 def calls_hook(script: str) -> bool:
-    return bool(re.search(r"(?m)^(?!\s*--).*pcall\(\s*walltime\s*,", script))
+    return bool(re.search(_CALL, script))
+
+
+def calls_hook_on_updates(script: str) -> bool:
+    return bool(re.search(rf"{_CALL}\s*\w+\s*,", script))
 
 
 def _can_run(account: pwd.struct_passwd, program: Path) -> bool:

@@ -77,12 +77,35 @@ def off(
     ] = False,
     state: StateOption = None,
 ) -> None:
-    """Stop the service, and take our values off waiting jobs."""
+    """Stop the service, take our values off waiting jobs, and give whole requests back."""
     from scheduler_ext.service.withdrawal import turn_off
 
-    was_running, cleared = turn_off(State(state), everything)
-    done = "Stopped the service. " * was_running + f"Jobs cleared: {cleared:,}. " * bool(cleared)
-    print(f"{done}No waiting job has a value of ours.")
+    done = turn_off(State(state), everything)
+    if done.was_running:
+        print("Stopped the service.")
+    for cut in done.restored.values():
+        print(f"{cut.as_cut()}.")
+    if done.given_back:
+        print(f"Jobs that got their whole request back: {len(done.given_back):,}.")
+    if done.cleared:
+        print(f"Jobs cleared: {len(done.cleared):,}.")
+    print("No waiting job has a value of ours.")
+    if done.still_marked:
+        print(
+            f"Running jobs that keep our TimeMin, which Slurm cannot clear: {done.still_marked:,}. "
+            "If one is requeued, run this again."
+        )
+
+
+@commands.command()
+def resume(state: StateOption = None) -> None:
+    """Let the service go on with what it paused after it saw harm."""
+    from scheduler_ext.service.pauses import end_pauses
+
+    ended = end_pauses(State(state))
+    for said in ended:
+        print(f"Was: {said}.")
+    print("The service goes on from its next poll." if ended else "Nothing is paused.")
 
 
 @commands.command()

@@ -2,117 +2,149 @@
 
 import json
 import math
-import mmap
-import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from forecast import Forecast, Verdict
 from ingest import WalltimeError
-from ingest.history.keys import name_stem
-from scheduler_ext.advice_text import advice_json, advice_lines
+from scheduler_ext.advice_text import advice_json, advice_lines, spoken_time
 from scheduler_ext.config import Config, Stage
+from scheduler_ext.hook import own_time_min
+from scheduler_ext.hook.auto import AutoRules, as_auto_job
 from scheduler_ext.hook.protocol import Action, Question, Reply
+from scheduler_ext.hook.recent import RecentAdvice
 from scheduler_ext.hook.submission import Submission, resolve
-from scheduler_ext.service.decisions import Answer, Outcome
+from scheduler_ext.service.guards import JobGuard
 from scheduler_ext.service.live_model import ModelSnapshot
-from scheduler_ext.service.marks import TIME_MIN, Marks
-from scheduler_ext.slurm.limits import Limits
-from scheduler_ext.slurm.site import Site
+from scheduler_ext.service.marks import Marks
+from scheduler_ext.service.spool import Answer, AutoJob, LimitEdit, Outcome
 
-DAY_S = 86_400
 _NEW_LIMIT = (Verdict.SHORTEN, Verdict.EXTEND, Verdict.SET)
+_AUTO_KEPT = "walltime=auto left the time limit as it is"
+_KNOWN_WISHES = "auto, explain, off and size:N"
 
 
-class RecentAdvice:
-    """Who was advised on which kind of job in the last day, in memory that forks share.
+class Response(NamedTuple):
+    """The reply, and what to write to the spool."""
 
-    Two kinds that share a slot silence each other, which errs on the quiet side.
-    """
+    reply: Reply
+    answer: Answer | None = None
+    auto_job: AutoJob | None = None
+    limit_edit: LimitEdit | None = None
 
-    _SLOTS = 1 << 20
 
-    def __init__(self) -> None:
-        self._advised_at = memoryview(mmap.mmap(-1, 8 * self._SLOTS)).cast("q")
-
-    def has(self, user: str, name: str, now: float) -> bool:
-        return abs(now - self._advised_at[self._slot(user, name)]) < DAY_S
-
-    def add(self, user: str, name: str, now: float) -> None:
-        self._advised_at[self._slot(user, name)] = int(now)
-
-    def _slot(self, user: str, name: str) -> int:
-        return zlib.crc32(f"{user}\0{name_stem(name)}".encode()) % self._SLOTS
+class _Decision(NamedTuple):
+    outcome: Outcome
+    detail: str  # for the log
+    lines: tuple[str, ...] = ()  # for the user
+    limit_s: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Advisor:
     config: Config
-    site: Site
-    limits: Limits
+    guard: JobGuard
     marks: Marks
     recent: RecentAdvice
     model: ModelSnapshot
+    auto: AutoRules
 
     def answer(
-        self, question: Question, now: float, release: Callable[[], None] = lambda: None
-    ) -> tuple[Reply, Answer | None]:
-        """The reply, and what to log of it.
+        self, question: Question, now: float, release: Callable[[Reply], None] = lambda reply: None
+    ) -> Response:
+        """Calls `release` with a reply that is certain early.
 
-        Calls `release` as soon as the reply is sure to be empty, so that slurmctld need not wait
-        for a forecast that is only logged.
+        Then slurmctld need not wait for a forecast that is only logged.
         """
         if question.get("event") == "modify":
-            family, time_min = (int(float(question[key])) for key in ("family", "time_min"))
-            ours = self.marks.owners_value(family, TIME_MIN, time_min) != time_min
-            return Reply(Action.DROP_TIME_MIN if ours else Action.KEEP), None
-        if question.get("event") != "submit":
-            return Reply(text=self.model.withheld(now)), None  # `walltime doctor` is asking
+            reply, edit = own_time_min.at_update(question, self.config, self.guard, self.marks)
+            return Response(reply, limit_edit=edit)
+        if question.get("event") != "submit":  # `walltime doctor` is asking
+            return Response(Reply(text=self.model.withheld(now)))
         try:
-            job = resolve(question, self.site, self.limits)
+            job = resolve(question, self.guard.site, self.guard.limits)
         except (WalltimeError, ValueError):
-            return Reply(), None  # Slurm will say what is wrong with it
-        reply, outcome, detail = self._decide(job, now, release)
-        limit_s = reply.minutes * 60 if reply.action is Action.SET_LIMIT else None
-        return reply, Answer(now, job.request, outcome, detail, limit_s)
+            return Response(Reply(Action.UNKNOWN))  # mostly Slurm will say what is wrong with it
+
+        reply = own_time_min.at_submit(job, self.config, self.guard)
+        if job.wishes.unknown and not job.wants_json:
+            unknown = ", ".join(repr(word[:40]) for word in job.wishes.unknown[:3])
+            reply = _adding(reply, f"unknown wish {unknown}; walltime= takes {_KNOWN_WISHES}")
+        decision = self._decide(job, now, reply, release)
+        if decision.limit_s is not None:
+            reply = replace(reply, action=Action.SET_LIMIT, amount=decision.limit_s // 60)
+        answer = Answer(now, job.request, decision.outcome, decision.detail, decision.limit_s)
+        return Response(_adding(reply, *decision.lines), answer, self._note(job, decision, now))
 
     def _decide(
-        self, job: Submission, now: float, release: Callable[[], None]
-    ) -> tuple[Reply, Outcome, str]:
+        self, job: Submission, now: float, so_far: Reply, release: Callable[[Reply], None]
+    ) -> _Decision:
         request, wishes = job.request, job.wishes
         if why := self.model.withheld(now):
-            text = json.dumps({"error": why}) if job.wants_json else f"no advice: {why}"
-            return Reply(text=f"walltime: {text}" if wishes.explain else ""), Outcome.WITHHELD, why
+            line = json.dumps({"error": why}) if job.wants_json else f"no advice: {why}"
+            lines = (line,) if wishes.explain else ()
+            return _Decision(Outcome.WITHHELD, why, (*lines, *_auto_kept(job, why)))
         if wishes.off and not wishes.explain:
-            return Reply(), Outcome.QUIET, "its comment says walltime=off"
+            why = "its comment says walltime=off"
+            return _Decision(Outcome.QUIET, why, _auto_kept(job, why))
 
         shadow = not self.config.stage_of(job.partitions).includes(Stage.ADVISE)
         silenced = self._why_silenced(job, now)
-        if not wishes.explain and (shadow or (silenced and not wishes.auto)):
-            release()
+        if not (wishes.explain or wishes.auto) and (shadow or silenced):
+            release(so_far)
         assert self.model.forecaster
         forecast = self.model.forecaster.forecast(request, now, job.longest_s)
+        summary = _summary(forecast)
         if wishes.explain:
-            lines = advice_lines(request, forecast)
+            advice = advice_lines(request, forecast)
             if job.wants_json:
-                lines = [json.dumps({"lines": lines, "json": advice_json(request, forecast)})]
-            return _say(lines), Outcome.EXPLAINED, _summary(forecast)
-
+                advice = [json.dumps({"lines": advice, "json": advice_json(request, forecast)})]
+            kept = _auto_kept(job, "its comment says walltime=explain")
+            return _Decision(Outcome.EXPLAINED, summary, (*advice, *kept))
         if wishes.auto:
-            if not (minutes := _auto_minutes(job, forecast)):
-                return Reply(), Outcome.QUIET, f"{_summary(forecast)}; walltime=auto kept its limit"
-            if shadow:
-                return Reply(), Outcome.SHADOW, f"would have set its limit to {minutes} min"
-            text = f"walltime: time limit set to {minutes} min, as walltime=auto asks"
-            reply = Reply(Action.SET_LIMIT, minutes, text if job.reads_advice else "")
-            return reply, Outcome.LIMIT_SET, f"{_summary(forecast)}; limit set to {minutes} min"
+            return self._decide_auto(job, forecast, now, shadow, so_far)
 
         if why := self._why_not_worth_saying(job, forecast) or silenced:
-            return Reply(), Outcome.QUIET, f"{_summary(forecast)}; {why}"
+            return _Decision(Outcome.QUIET, f"{summary}; {why}")
         if shadow:
-            return Reply(), Outcome.SHADOW, f"would have advised: {_summary(forecast)}"
+            return _Decision(Outcome.SHADOW, f"would have advised: {summary}")
         self.recent.add(request.user, request.name, now)
-        return _say(advice_lines(request, forecast)), Outcome.ADVISED, _summary(forecast)
+        return _Decision(Outcome.ADVISED, summary, tuple(advice_lines(request, forecast)))
+
+    def _decide_auto(
+        self, job: Submission, forecast: Forecast, now: float, shadow: bool, so_far: Reply
+    ) -> _Decision:
+        rules = replace(self.auto, against_all="") if shadow else self.auto
+        chosen = rules.limit(job, forecast, now)
+        why_not = chosen.why_not
+        if job.has_time_min and so_far.action is not Action.KEEP:
+            why_not = "the job gives its own --time-min"
+        if why_not or chosen.limit_s is None:
+            detail = f"{_summary(forecast)}; walltime=auto kept its limit: {why_not}"
+            return _Decision(Outcome.QUIET, detail, _auto_kept(job, why_not))
+
+        minutes = chosen.limit_s // 60
+        if shadow:
+            would = f"would have set its limit to {minutes} min"
+            kept = _auto_kept(job, f"walltime only watches this partition, and {would}")
+            return _Decision(Outcome.SHADOW, would, kept)
+        line = f"time limit set to {minutes} min, as walltime=auto asks"
+        if job.request.limit_s == math.inf:
+            line += "; it will be raised if the job needs more"
+        elif chosen.limit_s < job.request.limit_s:
+            line += f"; it will be raised as needed, up to {spoken_time(job.request.limit_s)}"
+        detail = f"{_summary(forecast)}; limit set to {minutes} min"
+        return _Decision(Outcome.LIMIT_SET, detail, (line,), chosen.limit_s)
+
+    def _note(self, job: Submission, decision: _Decision, now: float) -> AutoJob | None:
+        """A job whose limit stays is noted too, so that it is not taken for a shortened one."""
+        limit_s = decision.limit_s or job.request.limit_s
+        if not job.wishes.auto or job.wishes.explain or not limit_s >= 60:
+            return None
+        auto_job = as_auto_job(job, limit_s, now)
+        self.auto.recent.add(auto_job)
+        return auto_job
 
     def _why_not_worth_saying(self, job: Submission, forecast: Forecast) -> str:
         advice, request = self.config.advice, job.request
@@ -130,22 +162,19 @@ class Advisor:
             return "the site has turned advice off for its owner"
         if not (job.reads_advice and job.is_plain):
             return "its owner opted out, a program submitted it, or it is no plain batch job"
-        return "already advised today" * self.recent.has(request.user, request.name, now)
+        if self.recent.has(request.user, request.name, now):
+            return "already advised today"
+        return ""
 
 
-def _auto_minutes(job: Submission, forecast: Forecast) -> int | None:
-    if forecast.verdict not in _NEW_LIMIT or forecast.suggested_s is None or not job.is_plain:
-        return None
-    most_s = min(job.longest_s, job.request.limit_s if job.has_own_limit else math.inf)
-    limit_s = min(max(forecast.suggested_s, job.shortest_s), most_s)
-    # No risk is stated for a limit that was cut to fit the partition: it is above the site's.
-    if limit_s == job.request.limit_s or (limit_s < job.request.limit_s and forecast.risk is None):
-        return None
-    return math.ceil(limit_s / 60) if job.shortest_s <= limit_s < math.inf else None
+def _auto_kept(job: Submission, why: str) -> tuple[str, ...]:
+    """Whoever asks for `auto` is always told what came of it."""
+    return (f"{_AUTO_KEPT}: {why}",) if job.wishes.auto and not job.wants_json else ()
 
 
-def _say(lines: list[str]) -> Reply:
-    return Reply(text="\n".join(f"walltime: {line}" for line in lines if line))
+def _adding(reply: Reply, *lines: str) -> Reply:
+    said = [reply.text, *(f"walltime: {line}" for line in lines if line)]
+    return replace(reply, text="\n".join(filter(None, said)))
 
 
 def _summary(forecast: Forecast) -> str:

@@ -4,6 +4,7 @@ import re
 import socket
 from dataclasses import dataclass
 from enum import StrEnum
+from pathlib import Path
 
 MAX_QUESTION_BYTES = 1 << 19
 MAX_TEXT_BYTES = 16_384
@@ -16,19 +17,27 @@ Question = dict[str, str]  # Slurm's names for a job's fields; one that is nil i
 
 class Action(StrEnum):
     KEEP = "keep"
-    SET_LIMIT = "time"
+    SET_LIMIT = "time"  # to `amount` minutes
     DROP_TIME_MIN = "drop"
+    KEEP_TIME_MIN = "same"  # apply the rest of an update, but not its TimeMin
+    DELAY = "wait"  # the job may start `amount` seconds from now at the earliest
+    UNKNOWN = "none"  # the hook is to act as if nobody had answered
 
 
 @dataclass(frozen=True, slots=True)
 class Reply:
     action: Action = Action.KEEP
-    minutes: int = 0
+    amount: int = 0
     text: str = ""  # for the user's terminal
 
     def encode(self) -> bytes:
         text = _CONTROL_CHARACTERS.sub("?", self.text).encode(errors="replace")[:MAX_TEXT_BYTES]
-        return f"WT1 {self.action} {self.minutes:7d} {len(text):5d}\n".encode() + text
+        return f"WT1 {self.action} {self.amount:7d} {len(text):5d}\n".encode() + text
+
+
+def option_file(socket_path: Path) -> Path:
+    """An empty file, which exists while Slurm is known to treat TimeMin as a soft limit."""
+    return socket_path.with_name(f"{socket_path.name}.soft-limits")
 
 
 def read_question(connection: socket.socket) -> Question:
@@ -47,8 +56,8 @@ def ask(path: str, question: Question, timeout_s: float = 2) -> Reply:
         connection.settimeout(timeout_s)
         connection.connect(path)
         connection.sendall(b"WT1 %7d\n" % len(body) + body)
-        _, action, minutes, size = _receive(connection, _REPLY_HEADER_BYTES).decode().split()
-        return Reply(Action(action), int(minutes), _receive(connection, int(size)).decode())
+        _, action, amount, size = _receive(connection, _REPLY_HEADER_BYTES).decode().split()
+        return Reply(Action(action), int(amount), _receive(connection, int(size)).decode())
 
 
 def _receive(connection: socket.socket, size: int) -> bytes:

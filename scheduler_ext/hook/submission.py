@@ -9,7 +9,7 @@ from ingest.spellings import as_recorded, gpu_count
 from scheduler_ext.hook.login import JSON_WISH
 from scheduler_ext.hook.protocol import Question
 from scheduler_ext.slurm.limits import Limits
-from scheduler_ext.slurm.queue import count_tasks
+from scheduler_ext.slurm.queue import QueuedJob, count_tasks
 from scheduler_ext.slurm.site import Partition, Site
 
 _NO_VAL, _INFINITE = 4_294_967_294, 4_294_967_295
@@ -25,18 +25,46 @@ _ENGINE_SIGNS = (
     "easybuild", "--job-backend", "galaxy_slots", "_toil_worker", "batchtools::", "rlaunch ",
 )  # fmt: skip
 
+# Such a script would stop, or be signalled, at a limit that is about to be raised.
+_WATCHES_ITS_LIMIT = re.compile(r"^#SBATCH.*--signal|SLURM_JOB_END_TIME", re.MULTILINE)
+
 
 @dataclass(frozen=True, slots=True)
 class Submission:
     request: Request
     wishes: Wishes
     partitions: str  # all that it lists
+    qos: str
+    reservation: str
     has_own_limit: bool  # it gave --time
+    may_have_no_limit: bool  # it did not, and one of its partitions has no DefaultTime
+    default_limit_varies: bool  # it did not, and its limit depends on where it starts
+    has_time_min: bool
+    watches_its_limit: bool
+    can_wait: bool  # it is neither a line of scrontab nor --immediate
     shortest_s: float  # its own --time-min, below which Slurm rejects a limit
     longest_s: float  # the most that its partitions, QOS and association allow
     is_plain: bool  # neither part of a heterogeneous job, nor a line of scrontab
     reads_advice: bool
     wants_json: bool  # `walltime suggest` is asking
+    gpus: float  # whether or not accounting records them
+
+    def as_queued(self) -> QueuedJob:
+        """As the queue will show it, for the guards."""
+        request = self.request
+        tres = {"cpu": request.cpus, "node": request.nodes, "mem": request.mem_mb}
+        return QueuedJob(
+            job_id=f"0_[1-{request.array_size:.0f}]" if request.array_size > 1 else "0",
+            family=0,
+            user=request.user,
+            account=request.account,
+            partition=self.partitions,
+            qos=self.qos,
+            reservation=self.reservation,
+            limit_s=request.limit_s,
+            tres={name: n for name, n in tres.items() if n >= 0} | {"gres/gpu": self.gpus},
+            lists_all_tres=False,
+        )
 
 
 def resolve(question: Question, site: Site, limits: Limits) -> Submission:
@@ -51,15 +79,18 @@ def resolve(question: Question, site: Site, limits: Limits) -> Submission:
     if not user or not site.partitions.keys() >= set(names.split(",")):
         raise WalltimeError("the job's user or partition is not known")
     partitions = [site.partitions[name] for name in names.split(",")]
-    qos = [text("qos", "default_qos").lower() or "normal", *(one.qos for one in partitions)]
-    max_wall_s = limits.max_wall_s(user, account, qos)
+    qos = text("qos", "default_qos").lower() or "normal"
+    max_wall_s = limits.max_wall_s(user, account, [qos, *(one.qos for one in partitions)])
+    defaults_s = [_first_known(one.default_s, min(one.max_s, max_wall_s)) for one in partitions]
 
     first = partitions[0]
-    own_limit_s = _number(question, "time_limit") * 60
-    nodes = _number(question, "min_nodes", 1) or 1
+    own_limit_s = number_in(question, "time_limit") * 60
+    has_own_limit = not math.isnan(own_limit_s)
+    is_cron = text("cron_job") == "true"
+    nodes = number_in(question, "min_nodes", 1) or 1
     gpus = gpus_in("tres_per_job") or max(
         gpus_in("tres_per_node") * nodes,
-        gpus_in("tres_per_task") * _number(question, "num_tasks", 1),
+        gpus_in("tres_per_task") * number_in(question, "num_tasks", 1),
     )
     cpus, mem_mb = _cpus_and_memory(question, first, nodes, gpus, site.version)
     comment = text("comment")
@@ -71,7 +102,7 @@ def resolve(question: Question, site: Site, limits: Limits) -> Submission:
         work_dir=text("work_dir"),
         # A size hint or GPUs that accounting drops would set the job apart from its own history.
         comment=comment if site.stores_comments else "",
-        limit_s=_first_known(own_limit_s, first.default_s, min(first.max_s, max_wall_s)),
+        limit_s=_first_known(own_limit_s, defaults_s[0]),
         cpus=cpus,
         nodes=nodes,
         gpus=gpus if gpus and site.stores_gpus else math.nan,
@@ -82,19 +113,28 @@ def resolve(question: Question, site: Site, limits: Limits) -> Submission:
         request=request,
         wishes=Wishes.from_comment(comment),
         partitions=names,
-        has_own_limit=not math.isnan(own_limit_s),
-        shortest_s=_number(question, "time_min", 1) * 60,
+        qos=qos,
+        reservation=text("reservation"),
+        has_own_limit=has_own_limit,
+        may_have_no_limit=not has_own_limit and any(math.isnan(p.default_s) for p in partitions),
+        default_limit_varies=not has_own_limit and len(set(defaults_s)) > 1,
+        has_time_min=number_in(question, "time_min", 0) > 0,
+        watches_its_limit=bool(_WATCHES_ITS_LIMIT.search(question.get("script", ""))),
+        can_wait=not is_cron and not number_in(question, "immediate", 0),
+        shortest_s=number_in(question, "time_min", 1) * 60,
         longest_s=min(max_wall_s, *(one.max_s for one in partitions)),
-        is_plain=math.isnan(_number(question, "het_job_offset")) and text("cron_job") != "true",
+        is_plain=math.isnan(number_in(question, "het_job_offset")) and not is_cron,
         # The hook cannot read the environment of srun or salloc, where an opt-out may be.
         reads_advice="script" in question
         and text("advice").lower() not in ("off", "no", "0", "false")
         and not _from_workflow_engine(request.name, question["script"]),
         wants_json=comment.endswith(JSON_WISH),
+        gpus=gpus,
     )
 
 
-def _number(question: Question, field: str, unset: float = math.nan) -> float:
+def number_in(question: Question, field: str, unset: float = math.nan) -> float:
+    """One of Slurm's 32-bit numbers, where INFINITE becomes inf."""
     value = float(question.get(field, _NO_VAL))
     return unset if value == _NO_VAL else math.inf if value == _INFINITE else value
 
@@ -110,10 +150,13 @@ def _cpus_and_memory(
 
     What accounting records was seen to differ between 22.05, 24.11 and 26.05.
     """
-    cpus, most_per_cpu = _number(question, "min_cpus", 1), partition.max_mem_per_cpu
-    per_cpu, per_node = _number(question, "min_mem_per_cpu"), _number(question, "min_mem_per_node")
-    if gpus and (tasks_per_gpu := _number(question, "ntasks_per_tres", 0)) < _NO_VAL16:
-        task_cpus = _number(question, "cpus_per_task", 1)
+    cpus, most_per_cpu = number_in(question, "min_cpus", 1), partition.max_mem_per_cpu
+    per_cpu, per_node = (
+        number_in(question, "min_mem_per_cpu"),
+        number_in(question, "min_mem_per_node"),
+    )
+    if gpus and (tasks_per_gpu := number_in(question, "ntasks_per_tres", 0)) < _NO_VAL16:
+        task_cpus = number_in(question, "cpus_per_task", 1)
         cpus = max(cpus, gpus * tasks_per_gpu * (task_cpus if task_cpus < _NO_VAL16 else 1))
     if gpus and (per_gpu := re.search(r"gpu[:=](\d+)", question.get("mem_per_tres", ""))):
         return cpus, gpus * float(per_gpu[1])

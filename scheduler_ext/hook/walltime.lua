@@ -2,13 +2,15 @@
 --
 -- This file returns one function. Call it through pcall, after your own rules:
 --   pcall(walltime, job_desc)            in slurm_job_submit
---   pcall(walltime, job_desc, job_rec)   in slurm_job_modify (optional)
--- It holds no policy. Unless a whole, valid reply comes in time, the job is left as it was.
+--   pcall(walltime, job_desc, job_rec)   in slurm_job_modify
+-- It holds no policy. Unless a whole, valid reply comes in time, the job is left as it was, but for
+-- a TimeMin that would hang slurmctld.
 
 local SOCKET = "@SOCKET@"
 local DEADLINE_S = 0.020
 local FAILURES_BEFORE_PAUSE, PAUSE_S = 3, 10
 local MAX_VALUE_BYTES, MAX_TEXT_BYTES, SCRIPT_HEAD_BYTES = 16384, 16384, 4096
+local LONGEST_DELAY_S = 120
 local NO_VAL = 4294967294
 
 local FIELDS = {
@@ -16,6 +18,7 @@ local FIELDS = {
     "work_dir", "comment", "time_limit", "time_min", "min_cpus", "min_nodes", "num_tasks",
     "min_mem_per_node", "min_mem_per_cpu", "mem_per_tres", "tres_per_job", "tres_per_node",
     "tres_per_task", "ntasks_per_tres", "cpus_per_task", "array_inx", "het_job_offset", "cron_job",
+    "reservation", "immediate",
 }
 
 local has_socket, socket = pcall(require, "socket")
@@ -48,23 +51,26 @@ local function exchange(connection, message, started)
     end
     in_time("connect", SOCKET)
     in_time("send", message)
-    local action, minutes, size = in_time("receive", 23):match("^WT1 (%a+) +(%d+) +(%d+)\n$")
-    minutes, size = tonumber(minutes or ""), tonumber(size or "")
+    local action, amount, size = in_time("receive", 23):match("^WT1 (%a+) +(%d+) +(%d+)\n$")
+    amount, size = tonumber(amount or ""), tonumber(size or "")
     assert(size and size <= MAX_TEXT_BYTES, "bad reply")
     local text = size > 0 and in_time("receive", size) or ""
     assert(not text:gsub("\n", ""):find("%c"), "bad reply")
-    return { action = action, minutes = minutes, text = text }
+    return { action = action, amount = amount, text = text }
 end
 
 local function ask(question)
     local started = socket.gettime()
+    if paused_at and math.abs(started - paused_at) < PAUSE_S then
+        return nil
+    end
     local connection = assert(unix())
     local answered, reply = pcall(exchange, connection, encode(question), started)
     connection:close()
     if answered then
         failures_in_a_row, paused_at, unreported_failures = 0, nil, 0
         last_call_s = socket.gettime() - started
-        return reply
+        return reply.action ~= "none" and reply or nil
     end
     failures_in_a_row, unreported_failures = failures_in_a_row + 1, unreported_failures + 1
     if failures_in_a_row >= FAILURES_BEFORE_PAUSE then
@@ -75,12 +81,43 @@ local function ask(question)
     end
 end
 
+local function say(text)
+    if text ~= "" then
+        slurm.log_user("%s", text)
+    end
+end
+
+local function has_time_min(job)
+    return job.time_min ~= NO_VAL and job.time_min > 0
+end
+
+-- The service keeps this file while time_min_as_soft_limit is on. With that option, backfilling a
+-- job that has a TimeMin and no time limit hangs slurmctld.
+local function time_min_is_soft()
+    local file = io.open(SOCKET .. ".soft-limits")
+    return file ~= nil and file:close()
+end
+
+local function asks_for_auto(job)
+    return (job.comment or ""):lower():find("walltime=[^%s;]*auto") ~= nil
+end
+
 -- Whatever the reply says, only a job that asked gets a limit, and only one that Slurm accepts.
 local function may_set_limit(job, minutes)
-    return (job.comment or ""):lower():find("walltime=[^%s;]*auto")
+    return asks_for_auto(job)
         and minutes >= 1
         and minutes <= job.time_limit
         and (job.time_min == NO_VAL or minutes >= job.time_min)
+end
+
+local function submit_unanswered(job)
+    if job.time_limit == NO_VAL and has_time_min(job) and time_min_is_soft() then
+        job.time_min = 0
+        say("walltime: --time-min is ignored, since this job has no --time")
+    end
+    if asks_for_auto(job) then
+        say("walltime: walltime=auto left the time limit as it is: the service gave no answer")
+    end
 end
 
 local function submit(job)
@@ -94,33 +131,53 @@ local function submit(job)
         question.advice = job.environment.WALLTIME_ADVICE
     end
     local reply = ask(question)
-    if not reply or (reply.action == "time" and not may_set_limit(job, reply.minutes)) then
-        return
+    if not reply or (reply.action == "time" and not may_set_limit(job, reply.amount)) then
+        return submit_unanswered(job)
     end
-    if reply.text ~= "" then
-        slurm.log_user("%s", reply.text)
-    end
+    say(reply.text)
     if reply.action == "time" then
-        job.time_limit = reply.minutes
+        job.time_limit = reply.amount
+    elseif reply.action == "drop" then
+        job.time_min = 0
+    elseif reply.action == "wait" and has_time_min(job) then
+        local earliest = os.time() + math.min(reply.amount, LONGEST_DELAY_S)
+        job.begin_time = math.max(job.begin_time, earliest)
     end
 end
 
--- A TimeMin of ours must not block a lower limit, nor outlive the request that it was checked for.
 local function modify(change, job)
-    local matters = change.time_limit ~= NO_VAL or change.partition or change.qos or change.reservation
-    if matters and change.time_min == NO_VAL and job.time_min > 0 then
-        local family = (job.array_job_id or 0) > 0 and job.array_job_id or job.job_id
-        local reply = ask({ event = "modify", family = family, time_min = job.time_min })
-        if reply and reply.action == "drop" then
-            change.time_min = 0
-        end
+    local gets_no_limit = job.time_limit == NO_VAL and change.time_limit == NO_VAL
+    if gets_no_limit and has_time_min(change) and time_min_is_soft() then
+        change.time_min = 0
+        return say("walltime: TimeMin is ignored, since this job has no time limit")
+    end
+    local only_clears = change.time_min == 0 and change.time_limit == NO_VAL
+    if only_clears or not (has_time_min(job) or has_time_min(change)) then
+        return
+    end
+    local reply = ask({
+        event = "modify",
+        family = (job.array_job_id or 0) > 0 and job.array_job_id or job.job_id,
+        time_min = job.time_min,
+        time_limit = job.time_limit,
+        partition = job.partition,
+        new_time_min = change.time_min,
+        new_time_limit = change.time_limit,
+        moves = change.partition or change.qos or change.account or change.reservation,
+    })
+    if not reply then
+        return
+    end
+    say(reply.text)
+    if reply.action == "drop" then
+        change.time_min = 0
+    elseif reply.action == "same" then
+        change.time_min = NO_VAL
     end
 end
 
 return function(job_desc, job_rec)
-    if paused_at and math.abs(socket.gettime() - paused_at) < PAUSE_S then
-        return
-    elseif job_rec then
+    if job_rec then
         modify(job_desc, job_rec)
     else
         submit(job_desc)

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import re
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -19,7 +18,7 @@ from ingest.history.keys import name_stem
 from scheduler_ext.config import ModelConfig
 from scheduler_ext.service.decisions import DecisionLog
 from scheduler_ext.service.requested import as_requested
-from scheduler_ext.slurm.queue import QueuedJob
+from scheduler_ext.slurm.queue import QueuedJob, first_task
 from scheduler_ext.slurm.site import Site
 from scheduler_ext.state import State
 
@@ -116,7 +115,7 @@ class LiveModel:
         news: set[tuple[str, str]] = set()
         if abs(now - self._refreshed_at) >= refresh_s:
             news, self._news, self._refreshed_at = self._news, set(), now
-        waiting = {(_first_task(j.job_id), j.submit, j.limit_s): j for j in jobs if j.waiting}
+        waiting = {(first_task(j.job_id), j.submit, j.limit_s): j for j in jobs if j.waiting}
         known = self._outlooks
         due = {
             key: job
@@ -165,11 +164,6 @@ def _kind(user: str, name: str) -> tuple[str, str]:
     return user, name_stem(name)
 
 
-def _first_task(job_id: str) -> str:
-    """`11_4` speaks for `11_[4-9]`. Accounting will bring the others."""
-    return re.sub(r"\[(\d+).*", r"\1", job_id) if "[" in job_id else job_id
-
-
 def as_job_table(jobs: Sequence[QueuedJob], queue: Sequence[QueuedJob], site: Site) -> pd.DataFrame:
     """Waiting jobs as accounting will show them. The whole queue tells their arrays' sizes."""
     comments, sizes = site.stores_comments, Counter[int]()
@@ -177,7 +171,7 @@ def as_job_table(jobs: Sequence[QueuedJob], queue: Sequence[QueuedJob], site: Si
         sizes[job.family] += job.task_count
     rows = [
         {
-            "job_id": _first_task(job.job_id),
+            "job_id": first_task(job.job_id),  # accounting will bring an array's other tasks
             "user": job.user,
             "account": job.account,
             "partition": job.partition.partition(",")[0],

@@ -5,24 +5,29 @@ import math
 import os
 import signal
 import socket
-import sqlite3
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 
 from ingest import WalltimeError
-from scheduler_ext.config import Config, Stage
-from scheduler_ext.hook.advisor import DAY_S, Advisor, RecentAdvice
-from scheduler_ext.hook.answerer import Answerers, listening
+from scheduler_ext.config import Config
+from scheduler_ext.hook.advisor import Advisor
+from scheduler_ext.hook.answerer import Answerers
+from scheduler_ext.hook.auto import AutoRules, count_open_jobs
+from scheduler_ext.hook.recent import DAY_S, RecentAdvice, RecentAutoJobs
 from scheduler_ext.service.decisions import DecisionLog
+from scheduler_ext.service.guards import time_min_is_soft
+from scheduler_ext.service.ingest_process import IngestProcess
 from scheduler_ext.service.keeper import QueueKeeper
 from scheduler_ext.service.live_model import LiveModel
+from scheduler_ext.service.lock import ServiceLock
 from scheduler_ext.service.marks import Marks
 from scheduler_ext.service.metrics import Metrics
-from scheduler_ext.service.withdrawal import only_service, withdraw
-from scheduler_ext.slurm.queue import CommandQueue
+from scheduler_ext.service.updater import Chosen
+from scheduler_ext.service.view import View
+from scheduler_ext.service.withdrawal import give_back_limits, withdraw
 from scheduler_ext.state import State
 
 Errors = type[Exception] | tuple[type[Exception], ...]
@@ -33,21 +38,30 @@ _log = logging.getLogger("walltime")
 def serve(state: State) -> None:
     """Run until SIGTERM or SIGINT. However it ends, our values come off the queue."""
     pause = StopSignal().pause
-    with only_service(state):
+    with ServiceLock(state) as lock:
+        marks = Marks(state.marks_file)
         try:
+            if marks.loss == "damaged":
+                raise WalltimeError(marks.loss_in_words())
             with ExitStack() as resources:
-                service = Service(state, resources, pause)
+                service = Service(state, marks, resources, pause)
+                service.guard_what_was_left()
                 while True:
                     started = time.monotonic()
+                    lock.keep()
                     service.poll()
                     _tell_watchdog()
-                    period_s = state.config.service.poll_seconds
+                    period_s = state.config.period_s
                     pause(max(started + period_s - time.monotonic(), period_s / 10))
-        except sqlite3.Error as error:
-            raise WalltimeError(f"the decision log in {state.folder}: {error}") from None
         finally:
-            cleared = withdraw(CommandQueue(), Marks(state.marks_file))
-            _log.info("stopped, and took our values off %d waiting jobs", cleared)
+            done = withdraw(state, marks)
+            for cut in done.restored.values():
+                _log.error("%s", cut.as_cut())
+            _log.info(
+                "stopped: took our values off %d waiting jobs, and gave %d their whole request",
+                len(done.cleared),
+                len(done.given_back),
+            )
 
 
 class StopSignal:
@@ -71,28 +85,47 @@ class StopSignal:
 
 
 class Service:
-    def __init__(self, state: State, resources: ExitStack, pause: Callable[[float], None]) -> None:
-        self._state, self._resources, self._pause = state, resources, pause
+    def __init__(
+        self, state: State, marks: Marks, resources: ExitStack, pause: Callable[[float], None]
+    ) -> None:
+        self._state = state
+        self._marks = marks
+        self._pause = pause
         self._policy = state.policy()
         self._metrics = Metrics()
         self._decisions = resources.enter_context(closing(DecisionLog(state)))
-        self._decisions.take_in_spools(in_use=set())
-        self._recent = RecentAdvice()
+        self._decisions.take_in_spools()
+        self._recent_advice = RecentAdvice()
         for user, name, at in self._decisions.advised_since(time.time() - DAY_S):
-            self._recent.add(user, name, at)
+            self._recent_advice.add(user, name, at)
+        self._recent_auto_jobs = RecentAutoJobs()
         self._model = LiveModel(state, self._decisions)
-        self._keeper = QueueKeeper(state, self._model, self._decisions, self._metrics)
-        self._ingest = resources.enter_context(closing(Ingest(state)))
-        self._answerers: Answerers | None = None
+        self._keeper = QueueKeeper(state, marks, self._model, self._decisions, self._metrics)
+        self._ingest = resources.enter_context(closing(IngestProcess(state)))
+        self._answerers = resources.enter_context(closing(Answerers(state.socket)))
         self._problems: dict[str, str] = {}
-        self._pruned_at, self._guarded_at = -math.inf, time.monotonic()
+        self._stages = ""
+        self._pruned_at = -math.inf
+        self._guarded_at = time.monotonic()
+
+    def guard_what_was_left(self) -> None:
+        """Jobs that a killed service left our values on cannot wait until the model has loaded."""
+        self._marks.take_in_spools(self._state.spool_folder)
+        if self._marks:
+            with self._step("queue", WalltimeError):
+                removals = self._keeper.refresh(self._policy).removals
+                urgent = [change for change in removals if change.time_min is not None]
+                self._keeper.send(Chosen(urgent), self._pause)
 
     def poll(self) -> None:
         """A step that fails is tried again at the next poll; the others go on without it."""
-        started, state, changes = time.monotonic(), self._state, []
+        started = time.monotonic()
+        state = self._state
+        chosen = Chosen()
         with self._step("configuration"):
             state.config = Config.read(state.config_file)
             self._policy = state.policy()
+        self._log_stages()
         with self._step("model"):
             self._model.follow_promotions()
         if self._ingest.has_finished():
@@ -102,17 +135,18 @@ class Service:
             self._model.follow_store()
         # A service that cannot write down what it does must stop, so OSError is not caught here.
         with self._step("queue", WalltimeError):
-            changes = self._keeper.refresh(self._policy, time.time())
+            chosen = self._keeper.refresh(self._policy)
             self._metrics.last_poll.set_to_current_time()
             self._guarded_at = started
         if started - self._guarded_at > _UNGUARDED_S:
             with self._step("withdrawal"):
-                withdraw(CommandQueue(), self._keeper.marks)
+                withdraw(state, self._marks)
         self._metrics.poll_seconds.set(time.monotonic() - started)
         # Before the updates, so that the answerer knows which values are ours.
-        self._renew_answerer()
+        if self._keeper.view:
+            self._renew_answerer(self._keeper.view)
         with self._step("updates"):
-            self._keeper.send(changes, self._pause)
+            self._keeper.send(chosen, self._pause)
         self._ingest.start_if_due()
         with self._step("metrics"):
             self._write_metrics()
@@ -135,19 +169,35 @@ class Service:
             if self._problems.pop(name, None):
                 _log.info("%s: works again", name)
 
-    def _renew_answerer(self) -> None:
-        keeper, model, config = self._keeper, self._model, self._state.config
-        if keeper.site is None:
-            return  # slurmctld has not answered yet
-        if self._answerers is None:
-            listener = self._resources.enter_context(listening(self._state.socket))
-            self._answerers = Answerers(listener, self._decisions.spool_folder)
-            self._resources.callback(self._answerers.retire)
-            changing = "" if config.uses(Stage.ADVISE) else ", in shadow: no job will be changed"
-            _log.info("listening at %s%s", self._state.socket, changing)
-        self._metrics.count_calls(self._decisions.take_in_spools(self._answerers.spools_in_use()))
-        facts = keeper.site, keeper.limits, keeper.marks
-        self._answerers.replace(Advisor(config, *facts, self._recent, model.snapshot()))
+    def _log_stages(self) -> None:
+        stages = self._state.config.stages_in_words()
+        if stages != self._stages:
+            _log.info("%s%s", stages, f", after {self._stages}" if self._stages else "")
+            self._stages = stages
+
+    def _renew_answerer(self, view: View) -> None:
+        state = self._state
+        spool_folder = state.private_folder(state.spool_folder.name)
+        # In this order, so that no spool is deleted before the marks have all of it.
+        spools_in_use = self._answerers.spools_in_use()
+        self._marks.take_in_spools(spool_folder)
+        self._marks.save()
+        self._metrics.count_calls(self._decisions.take_in_spools(spools_in_use))
+
+        auto = AutoRules(
+            guard=view.guard,
+            recent=self._recent_auto_jobs,
+            open_jobs=count_open_jobs(view.jobs),
+            looked_at=view.at,
+            poll_s=state.config.service.poll_seconds,
+            against_all=self._keeper.sender.against_auto,
+        )
+        model = self._model.snapshot()
+        advisor = Advisor(state.config, view.guard, self._marks, self._recent_advice, model, auto)
+        self._answerers.tell_hook(time_min_is_soft(view.site))
+        self._answerers.replace(
+            advisor, spool_folder, partial(give_back_limits, state, self._marks)
+        )
 
     def _write_metrics(self) -> None:
         metrics, snapshot, now = self._metrics, self._model.snapshot(), time.time()
@@ -160,49 +210,6 @@ class Service:
         metrics.ingest_lag.set(now - (self._ingest.read_through or self._ingest.began))
         path = self._state.folder / self._state.config.service.metrics_file
         metrics.write(path, self._state.folder)
-
-
-class Ingest:
-    """`walltime ingest` in a process of its own, so that a hung slurmdbd cannot delay a guard."""
-
-    def __init__(self, state: State) -> None:
-        self._state = state
-        self._process: subprocess.Popen[bytes] | None = None
-        self._errors = state.private_file("ingest.log")
-        self.began = time.time()
-        self._started_at = -math.inf
-        self.read_through = 0.0  # when the last run that succeeded began
-
-    def start_if_due(self) -> None:
-        if (
-            self._process
-            or abs(time.time() - self._started_at) < self._state.config.service.ingest_seconds
-        ):
-            return
-        self._started_at = time.time()
-        command = "nice", sys.executable, "-P", "-m", "scheduler_ext", "ingest", "--recent"
-        with self._errors.open("w") as errors:
-            self._process = subprocess.Popen(
-                [*command, "--state", self._state.folder],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=errors,
-            )
-
-    def has_finished(self) -> bool:
-        return self._process is not None and self._process.poll() is not None
-
-    def check(self) -> None:
-        process, self._process = self._process, None
-        if process and process.returncode:
-            message = self._errors.read_text(errors="replace").strip().rpartition("\n")[2]
-            raise WalltimeError(message.removeprefix("walltime: ") or "it was killed")
-        self.read_through = self._started_at
-
-    def close(self) -> None:
-        if self._process:
-            self._process.kill()  # the store commits whole pages, so nothing is lost
-            self._process.wait()
 
 
 def _tell_watchdog() -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from scheduler_ext.service.decisions import Call, Outcome
+from scheduler_ext.service.spool import Entry, Outcome
 from scheduler_ext.textfile import write_textfile
 
 _LATENCY_BUCKETS_S = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02)
@@ -34,6 +34,9 @@ class Metrics:
         self.failures = counter("failures", "Failed steps of the service", "step")
         self.decisions = counter("decisions", "Decisions, by kind", "kind")
         self.updates = counter("job_updates", "Values chosen to be sent to slurmctld", "field")
+        self.refusals = counter("job_updates_refused", "Updates that Slurm or the site refused")
+        self.limits_restored = counter("limits_restored", "Limits that Slurm cut to our TimeMin")
+        self.paused = gauge("paused", "1 while something waits for `walltime resume`")
         self._hook_failures = counter("hook_failures", "Calls that got no answer; counted later")
         self._hook_seconds = Histogram(
             "walltime_hook_latency_seconds",
@@ -41,16 +44,16 @@ class Metrics:
             buckets=_LATENCY_BUCKETS_S,
             registry=registry,
         )
-        for kind in (*Outcome, "boost", "soft_limit"):
+        for kind in (*Outcome, "boost", "soft_limit", "limit_raised"):
             self.decisions.labels(kind)
 
-    def count_calls(self, calls: Iterable[Call]) -> None:
+    def count_calls(self, calls: Iterable[Entry]) -> None:
         for call in calls:
             self._hook_failures.inc(call.failures)
             if call.last_call_s is not None:
                 self._hook_seconds.observe(call.last_call_s)
-            if call.outcome:
-                self.decisions.labels(call.outcome).inc()
+            if call.answer:
+                self.decisions.labels(call.answer.outcome).inc()
 
     def write(self, path: Path, state_folder: Path) -> None:
         write_textfile(self._registry, path, state_folder)

@@ -1,12 +1,15 @@
 """Undoes `walltime=auto` in job records. Accounting keeps only the limit that we set, and a model
 that learnt from its own answers would ratchet them down."""
 
+import math
 from contextlib import closing
 
 import pandas as pd
 
 from ingest import Added, Store
-from scheduler_ext.service.decisions import FILE_NAME, SUBMIT_LAG_S, DecisionLog
+from policies.auto_limits import steps_s
+from scheduler_ext.service.decisions import SUBMIT_LAG_S, DecisionLog
+from scheduler_ext.service.log_file import FILE_NAME
 from scheduler_ext.state import State
 
 
@@ -18,7 +21,13 @@ def as_requested(jobs: pd.DataFrame, log: DecisionLog) -> pd.DataFrame:
     families = jobs["job_id"].str.replace(r"\D.*", "", regex=True).replace("", None).astype(float)
     if not (rows := log.limits_set(families.dropna().unique().tolist(), jobs["submit"].min())):
         return jobs
-    edits = pd.DataFrame(rows, columns=["at", "user", "name", "family", "limit_s", "asked_s"])
+    # Accounting has whichever step the limit had been raised to when the job ended.
+    steps = [
+        (at, user, name, family, step_s, asked_s)
+        for at, user, name, family, set_s, asked_s in rows
+        for step_s in steps_s(set_s, math.inf if asked_s is None else asked_s)
+    ]
+    edits = pd.DataFrame(steps, columns=["at", "user", "name", "family", "limit_s", "asked_s"])
     edits = edits.astype({"user": "str", "name": "str", "family": float, "limit_s": float})
     edits["submit"] = edits["at"] // 1
     ours = jobs[["user", "name", "limit_s", "submit"]].assign(family=families)

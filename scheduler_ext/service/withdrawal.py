@@ -1,115 +1,179 @@
-"""`walltime off`. It needs neither the service nor a model nor a readable configuration."""
+"""Takes all that we did off the queue, as `walltime off` and a stopping service do.
 
-import fcntl
-import os
-import signal
+It needs neither the service, a model nor a readable configuration, and it need not write.
+"""
+
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import IO
+from collections.abc import Iterator, Set
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
-from ingest import WalltimeError
+from ingest import WalltimeError, Wishes
+from scheduler_ext.service.hard_limits import Raise, auto_raises, cuts_by_slurm
+from scheduler_ext.service.lock import service_stopped
 from scheduler_ext.service.marks import SITE_FACTOR, TIME_MIN, Marks
-from scheduler_ext.slurm.queue import Change, CommandQueue, Queue, QueuedJob
+from scheduler_ext.service.pauses import Pause, begin_pause
+from scheduler_ext.service.time_min import TimeMinRules, own_values
+from scheduler_ext.service.view import View, look
+from scheduler_ext.slurm.limits import read_limits
+from scheduler_ext.slurm.queue import Change, CommandQueue, QueuedJob
+from scheduler_ext.slurm.recorded_limits import RecordedLimits
+from scheduler_ext.slurm.refusals import Refusal
+from scheduler_ext.slurm.side_effects import CheckedUpdates
+from scheduler_ext.slurm.site import read_site
 from scheduler_ext.state import State
 
-_GRACE_S = 20  # for the service to stop by itself
-_ROUNDS = 3
-_BATCH = 2000
-# Bytes of the lock file. These locks, unlike flock's, are not shared with the service's forks.
-_SERVICE, _OFF = 0, 1
+_ROUNDS = 5
+_BATCH = 1000
+_NEWEST_JOB_S = 2  # for a job that the hook has just shortened to appear in the queue
 
 
-def restoration(job: QueuedJob, marks: Marks, boosted: set[int]) -> Change:
-    """The change that takes our values off a waiting job. `boosted`: families that we boosted."""
-    time_min = marks.owners_value(job.family, TIME_MIN, job.time_min)
-    if job.site_factor is None:
-        has_boost = job.family in boosted
-    else:
-        has_boost = marks.owners_value(job.family, SITE_FACTOR, job.site_factor) != job.site_factor
-    return Change(
-        job.job_id,
-        site_factor=0 if has_boost else None,
-        time_min=None if time_min == job.time_min else int(min(time_min, job.limit_s / 60)),
-    )
+@dataclass(slots=True)
+class Withdrawal:
+    was_running: bool = False  # the service
+    cleared: set[str] = field(default_factory=set)  # ids of waiting jobs that had a value of ours
+    given_back: set[str] = field(default_factory=set)  # ids of walltime=auto jobs
+    restored: dict[str, Raise] = field(default_factory=dict)  # limits that Slurm had cut
+    still_marked: int = 0  # running jobs, whose TimeMin Slurm does not let anyone clear
 
 
-def withdraw(queue: Queue, marks: Marks) -> int:
-    """Take our values off waiting jobs, and check that they are gone. Returns how many had one."""
-    changed: set[str] = set()
-    for attempt in range(_ROUNDS + 1) if marks else ():
-        jobs = queue.jobs()
-        # The boost of a held job cannot be read back, so clear it once and trust that.
-        boosted = set() if attempt else marks.families(SITE_FACTOR)
-        changes = [restoration(job, marks, boosted) for job in jobs if job.waiting]
-        changes = [change for change in changes if change != Change(change.job_id)]
-        if not changes:
-            marks.prune(jobs, before=time.time())
-            with suppress(OSError):  # a full disk: the marks that remain do no harm
-                marks.save()
-            break
-        if attempt == _ROUNDS:
-            raise WalltimeError(
-                f"Slurm refused to clear {len(changes)} jobs, such as {changes[0].job_id}. "
-                "Run `walltime off` as root or as Slurm's user"
-            )
-        _send(queue, changes)
-        changed.update(change.job_id for change in changes)
-    return len(changed)
-
-
-def turn_off(state: State, everything: bool = False) -> tuple[bool, int]:
-    """Stop the service and withdraw. Returns whether it was running, and the jobs cleared here."""
+def turn_off(state: State, everything: bool = False) -> Withdrawal:
+    """Stop the service and withdraw. Raises unless it is sure that nothing of ours is left."""
     if not state.folder.is_dir():
         raise WalltimeError(f"there is no state folder at {state.folder}; name it with --state")
-    with state.private_file("service.lock").open("r+") as lock:
-        fcntl.lockf(lock, fcntl.LOCK_EX, 1, _OFF)
-        was_running = _stop_service(lock)
-        if not everything:
-            return was_running, withdraw(CommandQueue(), Marks(state.marks_file))
-        waiting = [job for job in CommandQueue().jobs() if job.waiting]
-        _send(CommandQueue(), [Change(job.job_id, 0, 0) for job in waiting])
-        state.marks_file.unlink(missing_ok=True)
-        return was_running, len(waiting)
+    with service_stopped(state) as was_running:
+        done = withdraw(state, Marks(state.marks_file), everything)
+    return replace(done, was_running=was_running)
 
 
-@contextmanager
-def only_service(state: State) -> Iterator[None]:
-    with state.private_file("service.lock").open("r+") as lock:
-        if not _try_lock(lock):
-            raise WalltimeError(f"a service, or `walltime off`, is running on {state.folder}")
-        os.pwrite(lock.fileno(), b"%10d\n" % os.getpid(), 0)
-        try:
-            yield
-        finally:
-            lock.truncate(0)
+def withdraw(state: State, marks: Marks, everything: bool = False) -> Withdrawal:
+    """Look, send, and look again until nothing is left. `everything` clears others' values too."""
+    done = Withdrawal()
+    _wait_for_new_auto_jobs(state, marks)
+    if not (marks or marks.loss or everything):
+        return done
+    updates = CheckedUpdates(CommandQueue())
+    recorded = RecordedLimits()
+    refusals: list[Refusal] = []
+    # Slurm shows no SiteFactor for a held or running job, nor whether a completing one will be
+    # requeued. Those are sent their changes once, unless Slurm refuses any.
+    sent_blind: set[str] = set()
+    for round_number in range(_ROUNDS + 1):
+        view = look(state, marks, CommandQueue(), read_site(), read_limits(), recorded)
+        limits = _limit_changes(view, marks, done)
+        values = _value_changes(view, marks, everything, sent_blind)
+        changes = [
+            change
+            for job, change in (*limits, *values)
+            if job.waiting or job.running or job.job_id not in sent_blind
+        ]
+        if not changes:
+            break
+        if round_number == _ROUNDS:
+            said = f" ({refusals[0].reason})" if refusals else ""
+            raise WalltimeError(
+                f"Slurm refused to clear {len(changes):,} jobs, such as {changes[0].job_id}{said}. "
+                "Run `walltime off` as root, and see that slurm_job_modify lets its updates pass"
+            )
+        refusals = []
+        for first in range(0, len(changes), _BATCH):
+            refusals += updates.send(changes[first : first + _BATCH], is_needed=True)
+        if not refusals:
+            sent_blind.update(change.job_id for change in changes)
+        done.cleared.update(job.job_id for job, _ in values if job.waiting)
+
+    running = (job for job in view.jobs if job.running)
+    done.still_marked = sum(marks.is_ours(job.family, TIME_MIN, job.time_min) for job in running)
+    if marks.loss and not everything:
+        _refuse_all_clear_in_doubt(view, marks)
+    _write_down(state, marks, view, done)
+    return done
 
 
-def _stop_service(lock: IO[str]) -> bool:
-    """A service left running would put its values back at the next poll."""
-    if _try_lock(lock):
-        return False
-    for number in (signal.SIGTERM, signal.SIGKILL):
-        time.sleep(0.05)  # a service writes its id just after it takes the lock
-        with suppress(ProcessLookupError, ValueError):
-            os.kill(int(os.pread(lock.fileno(), 11, 0)), number)
-        deadline = time.monotonic() + _GRACE_S
-        while time.monotonic() < deadline:
-            if _try_lock(lock):
-                return True
-            time.sleep(0.05)
-    raise WalltimeError("the service does not stop; try `systemctl stop walltime`")
+def give_back_limits(state: State, marks: Marks) -> int:
+    """Only the whole requests of `walltime=auto` jobs, which is safe beside a running service."""
+    _wait_for_new_auto_jobs(state, marks)
+    if not (marks.shortened or marks.auto_jobs):
+        return 0
+    view = look(state, marks, CommandQueue(), read_site(), read_limits(), recorded=None)
+    changes = [one.change for one in _whole_requests(view, marks)]
+    return len(changes) - len(CheckedUpdates(CommandQueue()).send(changes, is_needed=True))
 
 
-def _try_lock(lock: IO[str]) -> bool:
-    try:
-        fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, _SERVICE)
-    except BlockingIOError:
-        return False
-    return True
+def without_boost(job: QueuedJob, marks: Marks, boosted: Set[int]) -> int | None:
+    """The SiteFactor to send, if any, to take ours off. `boosted`: the families that we boosted."""
+    if job.site_factor is None:
+        return 0 if job.family in boosted else None
+    return 0 if marks.is_ours(job.family, SITE_FACTOR, job.site_factor) else None
 
 
-def _send(queue: Queue, changes: list[Change]) -> None:
-    changes.sort(key=lambda change: change.time_min is None)  # TimeMin is the one that can kill
-    for first in range(0, len(changes), _BATCH):
-        queue.update(changes[first : first + _BATCH])
+def _wait_for_new_auto_jobs(state: State, marks: Marks) -> None:
+    marks.take_in_spools(state.spool_folder)
+    newest = max((auto_job.at for auto_job in marks.auto_jobs), default=0)
+    time.sleep(min(max(newest + _NEWEST_JOB_S - time.time(), 0), _NEWEST_JOB_S))
+
+
+def _whole_requests(view: View, marks: Marks) -> Iterator[Raise]:
+    return auto_raises(view.jobs, marks, view.guard, lambda job: "the service stops", 0, view.at)
+
+
+def _limit_changes(view: View, marks: Marks, done: Withdrawal) -> list[tuple[QueuedJob, Change]]:
+    cuts = cuts_by_slurm(view.jobs, marks, view.site, view.at)
+    whole = list(_whole_requests(view, marks))
+    done.restored.update((cut.job.job_id, cut) for cut in cuts)
+    done.given_back.update(one.job.job_id for one in whole if one.job.waiting or one.job.running)
+    return [(one.job, one.change) for one in (*cuts, *whole)]
+
+
+def _value_changes(
+    view: View, marks: Marks, everything: bool, sent_blind: Set[str]
+) -> list[tuple[QueuedJob, Change]]:
+    """TimeMin comes first, since it is the one that can kill; and then the next jobs to start."""
+    rules = TimeMinRules(view.guard, marks, own_values(view.site, config=None))
+    boosted = marks.families(SITE_FACTOR)
+    changes = []
+    for job in view.jobs:
+        may_wait = job.waiting or job.state == "COMPLETING"
+        if not (may_wait or job.running):
+            continue
+        # A running job loses its boost too, or it would have it again after a requeue.
+        site_factor = without_boost(job, marks, boosted)
+        time_min = rules.without_ours(job) if may_wait else job.time_min
+        if everything and job.waiting:
+            site_factor = None if job.site_factor == 0 else 0
+            time_min = 0
+        if job.site_factor is None and job.job_id in sent_blind:
+            site_factor = None
+        if change := Change(
+            job.job_id, site_factor, None if time_min == job.time_min else time_min
+        ):
+            changes.append((job, change))
+    return sorted(changes, key=lambda pair: (pair[1].time_min is None, -pair[0].priority))
+
+
+def _refuse_all_clear_in_doubt(view: View, marks: Marks) -> None:
+    """Without marks, all is clear only if no job has any value that could be ours."""
+    boosted = marks.families(SITE_FACTOR)
+    doubtful = []
+    for job in view.jobs:
+        may_have_boost = job.family not in boosted if job.site_factor is None else job.site_factor
+        may_be_short = Wishes.from_comment(job.comment).auto and job.family not in marks.shortened
+        if (job.waiting and (job.time_min or may_have_boost)) or (
+            may_be_short and (job.waiting or job.running)
+        ):
+            doubtful.append(job.job_id)
+    if doubtful:
+        jobs = f"Jobs that may have a value of ours: {len(doubtful):,}, such as {doubtful[0]}"
+        raise WalltimeError(f"{marks.loss_in_words()}. {jobs}")
+    if marks.loss == "damaged":
+        raise WalltimeError(marks.loss_in_words())
+
+
+def _write_down(state: State, marks: Marks, view: View, done: Withdrawal) -> None:
+    marks.prune(view.jobs, before=time.time())
+    with suppress(OSError):  # a full or read-only disk: the marks that remain do no harm
+        if cut := next(iter(done.restored.values()), None):
+            begin_pause(state, Pause.SOFT_LIMITS, cut.as_cut())
+        # A folder that no service has used must not come to look as if one had.
+        if marks.loss != "missing" or marks:
+            marks.save()

@@ -6,7 +6,7 @@ pyslurm keeps one run of each job id, so the earlier runs of a requeued job are 
 import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import pandas as pd
@@ -17,11 +17,11 @@ from ingest.records.conversion import convert
 from ingest.records.fields import as_records
 from ingest.spellings import as_recorded
 from scheduler_ext.slurm.queue import Change, CommandQueue, QueuedJob, read_site_factors
+from scheduler_ext.slurm.refusals import Refusal, is_gone
 
 
 class PyslurmQueue:
     def __init__(self) -> None:
-        self._records: dict[str, int] = {}  # pyslurm takes raw ids only
         with _library():
             pass  # a missing library stops the service at once
 
@@ -29,22 +29,28 @@ class PyslurmQueue:
         with _library() as pyslurm:
             records = list(pyslurm.Jobs.load().values())
         site_factors = read_site_factors()  # pyslurm cannot read them
-        jobs = [queued_job(record, site_factors.get(record.id)) for record in records]
-        self._records = {job.job_id: record.id for job, record in zip(jobs, records, strict=True)}
-        return jobs
+        return [queued_job(record, site_factors.get(record.id)) for record in records]
 
-    def update(self, changes: Sequence[Change]) -> None:
-        # pyslurm drops a SiteFactor of 0 without a word.
-        if zeroes := [change for change in changes if change.site_factor == 0]:
-            CommandQueue().update(zeroes)
+    def update(self, changes: Sequence[Change]) -> list[Refusal]:
+        refusals = []
+        for_scontrol = []
         with _library() as pyslurm:
             for change in changes:
-                if change.site_factor != 0 and change.job_id in self._records:
-                    fields = pyslurm.JobSubmitDescription(
-                        site_factor=change.site_factor, time_limit_min=change.time_min
-                    )
-                    with suppress(pyslurm.RPCError):
-                        pyslurm.Job(self._records[change.job_id]).modify(fields)
+                # pyslurm drops a SiteFactor of 0 without a word. And the raw id of an array would
+                # reach all of its tasks, whose limits may differ.
+                is_plain = change.job_id.isdecimal()
+                if change.site_factor == 0 or change.limit_s is not None or not is_plain:
+                    for_scontrol.append(change)
+                    continue
+                fields = pyslurm.JobSubmitDescription(
+                    site_factor=change.site_factor, time_limit_min=change.time_min
+                )
+                try:
+                    pyslurm.Job(int(change.job_id)).modify(fields)
+                except pyslurm.RPCError as error:
+                    if not is_gone(str(error)):
+                        refusals.append(Refusal(change.job_id, str(error)))
+        return refusals + CommandQueue().update(for_scontrol)
 
 
 class PyslurmAccounting:
@@ -86,7 +92,9 @@ def queued_job(record: Any, site_factor: int | None) -> QueuedJob:
         work_dir=_text(record, "working_directory"),
         comment=_text(record, "comment"),
         submit=record.submit_time or math.nan,
-        eligible=record.eligible_time or math.nan,
+        accrue=record.accrue_time or math.nan,
+        end=record.end_time or math.nan,
+        was_requeued=bool(record.requeue_count),
         has_deadline=bool(record.deadline),
         limit_s=60 * (record.time_limit or math.inf),
         time_min=record.time_limit_min or 0,

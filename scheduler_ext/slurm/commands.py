@@ -2,38 +2,69 @@
 
 import math
 import os
+import pwd
 import re
+import secrets
 import subprocess
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from ingest import WalltimeError, spellings
 
 TIMEOUT_S = 60
 # These would filter or reshape the output, or send the question to another cluster.
-_PERSONAL_SETTINGS = ("SQUEUE_", "SPRIO_", "SINFO_", "SCONTROL_", "SLURM_CLUSTERS")
+_PERSONAL_SETTINGS = ("SQUEUE_", "SPRIO_", "SINFO_", "SCONTROL_", "SACCT_", "SLURM_CLUSTERS")
 
 
-def run(*command: str, script: str = "", check: bool = True) -> str:
-    """The command's output. `script` is its standard input."""
+def run(*command: str, check: bool = True, timeout_s: float = TIMEOUT_S) -> str:
+    """The command's output."""
+    done = attempt(*command, timeout_s=timeout_s)
+    if check and done.returncode:
+        said = " ".join((done.stderr or done.stdout).split())
+        raise WalltimeError(f"{command[0]} failed: {said:.300}")
+    return done.stdout
+
+
+def attempt(
+    *command: str,
+    script: str = "",
+    user: pwd.struct_passwd | None = None,
+    timeout_s: float = TIMEOUT_S,
+) -> subprocess.CompletedProcess[str]:
+    """Run a command that may fail. `script` is its standard input; only root may name a `user`."""
     kept = {key: text for key, text in os.environ.items() if not key.startswith(_PERSONAL_SETTINGS)}
     try:
-        done = subprocess.run(
+        return subprocess.run(
             command,
             input=script,
             capture_output=True,
             encoding="utf-8",
             errors="surrogateescape",
-            timeout=TIMEOUT_S,
+            timeout=timeout_s,
+            user=user.pw_uid if user else None,
+            group=user.pw_gid if user else None,
             env=kept | {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"},
         )
     except FileNotFoundError:
         raise WalltimeError(f"{command[0]} is not on PATH: is Slurm installed here?") from None
     except subprocess.TimeoutExpired:
-        raise WalltimeError(f"{command[0]} gave no answer in {TIMEOUT_S} s") from None
-    if check and done.returncode:
-        said = " ".join((done.stderr or done.stdout).split())
-        raise WalltimeError(f"{command[0]} failed: {said:.300}")
-    return done.stdout
+        raise WalltimeError(f"{command[0]} gave no answer in {timeout_s} s") from None
+
+
+def squeue(fields: Sequence[str], *options: str) -> Iterator[dict[str, str]]:
+    """These fields of each job. Every task of an array has a row."""
+    # Names and comments may hold any character, so only an unguessable word can split them.
+    mark = f"|{secrets.token_urlsafe(6)}|"
+    layout = ",".join(f"{name}:0{mark}" for name in fields)
+    # Without --array, a task that was edited or requeued hides in the row of its array.
+    every_job = "--all", "--local", "--states=all", "--array"
+    values = run("squeue", *every_job, "--noheader", f"--Format={layout}", *options).split(mark)
+    if (len(values) - 1) % len(fields):
+        raise WalltimeError("squeue's answer is cut short")
+    for first in range(0, len(values) - 1, len(fields)):
+        row = dict(zip(fields, values[first : first + len(fields)], strict=True))
+        row[fields[0]] = row[fields[0]].removeprefix("\n")
+        yield row
 
 
 def show(entity: str, first_key: str) -> list[dict[str, str]]:

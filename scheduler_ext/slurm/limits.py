@@ -1,4 +1,4 @@
-"""The limits of QOS and associations that depend on a job's time limit."""
+"""QOSes and associations: their limits that depend on a job's time limit, and QOS priorities."""
 
 import math
 import re
@@ -14,6 +14,7 @@ _OWNER = re.compile(
     r"QOS=(?P<qos>[^(]+)\(|ClusterName=\S* Account=(?P<account>.*?) UserName=(?P<user>[^( ]*)"
 )
 _PARENT = re.compile(r" ParentAccount=([^(=]+)\(")
+_PRIORITY = re.compile(r" Priority=(\d+)")
 _SETTING = re.compile(r"[ {](GrpWall|MaxWallPJ|(?:Grp|Max)TRES(?:Run)?Mins\w*)=([^ }]+)")
 _AMOUNT = re.compile(r"(?:^|,)(?:([^=,]+)=)?(\d+)(?:\(([\d.]+)\))?(?=,|$)")
 
@@ -34,6 +35,7 @@ class Limit:
 class Limits:
     all: tuple[Limit, ...] = ()
     parents: Mapping[str, str] = field(default_factory=dict)  # of accounts
+    qos_priorities: frozenset[int] = frozenset()
 
     @cached_property
     def _by_owner(self) -> dict[str, list[Limit]]:
@@ -60,12 +62,16 @@ def read_limits() -> Limits:
 
 
 def parse_limits(listing: str) -> Limits:
-    limits, parents = set(), {}
+    limits = set()
+    parents = {}
+    qos_priorities = set()
     for line in listing.split("\n"):
         if not (who := _OWNER.match(line)):
             continue
         if who["qos"]:
             owner = f"QOS {who['qos']}"
+            priority = _PRIORITY.search(line)
+            qos_priorities.add(int(priority[1]) if priority else 0)
         elif who["user"]:
             owner = f"user {who['user']} in {who['account']}"
         else:
@@ -75,4 +81,4 @@ def parse_limits(listing: str) -> Limits:
         for name, amounts in _SETTING.findall(line):
             for tres, most, used in _AMOUNT.findall(amounts):
                 limits.add(Limit(owner, name, tres or WALL, float(most) - float(used or 0)))
-    return Limits(tuple(limits), parents)
+    return Limits(tuple(limits), parents, frozenset(qos_priorities))

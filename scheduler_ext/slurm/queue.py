@@ -1,21 +1,29 @@
-"""The controller's jobs: reading them, and changing the two fields that we may change."""
+"""The controller's jobs: reading them, and changing the three fields that we may change."""
 
+import itertools
 import math
+import pwd
 import re
-import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Protocol
 
-from ingest import WalltimeError, spellings
-from scheduler_ext.slurm.commands import duration_s, number, run
+from ingest import spellings
+from scheduler_ext.slurm.commands import attempt, duration_s, number, run, squeue
+from scheduler_ext.slurm.refusals import Refusal, read_refusals
 
 _FIELDS = (
     "JobID", "JobArrayID", "ArrayJobID", "State", "Reason", "UserName", "Account", "Partition",
-    "QOS", "Reservation", "Name", "WorkDir", "Comment", "SubmitTime", "EligibleTime", "Deadline",
-    "TimeLimit", "MinTime", "PriorityLong", "tres-alloc",
+    "QOS", "Reservation", "Name", "WorkDir", "Comment", "SubmitTime", "AccrueTime", "EndTime",
+    "Deadline", "RestartCnt", "TimeLimit", "MinTime", "PriorityLong", "tres-alloc",
 )  # fmt: skip
+_WAITING_STATES = frozenset(
+    ("PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT")
+)
+_RUNNING_STATES = frozenset(
+    ("RUNNING", "CONFIGURING", "POWER_UP_NODE", "RESIZING", "SIGNALING", "STOPPED", "SUSPENDED")
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,9 +43,11 @@ class QueuedJob:
     work_dir: str = ""
     comment: str = ""
     submit: float = math.nan
-    eligible: float = math.nan
+    accrue: float = math.nan  # since when Slurm counts its age
+    end: float = math.nan  # when a running job will reach its limit
     has_deadline: bool = False
-    limit_s: float = math.nan  # a job that has no limit shows its partition's MaxTime
+    was_requeued: bool = False
+    limit_s: float = math.nan  # a job that has no limit shows the MaxTime of some partition
     time_min: int = 0  # minutes
     priority: int = 0
     site_factor: int | None = None  # Slurm shows it only for jobs that are eligible to start
@@ -46,7 +56,19 @@ class QueuedJob:
 
     @property
     def waiting(self) -> bool:
-        return self.state == "PENDING"
+        return self.state in _WAITING_STATES
+
+    @property
+    def running(self) -> bool:
+        return self.state in _RUNNING_STATES
+
+    @property
+    def is_array(self) -> bool:
+        return "_" in self.job_id
+
+    @property
+    def is_heterogeneous(self) -> bool:
+        return "+" in self.job_id
 
     @property
     def gpus(self) -> float:
@@ -65,45 +87,54 @@ class Change:
     job_id: str
     site_factor: int | None = None
     time_min: int | None = None
+    limit_s: float | None = None
+
+    def __bool__(self) -> bool:
+        return (self.site_factor, self.time_min, self.limit_s) != (None, None, None)
 
 
 class Queue(Protocol):
     def jobs(self) -> list[QueuedJob]:
         """Every job that the controller remembers, those that ended minutes ago included."""
 
-    def update(self, changes: Sequence[Change]) -> None:
-        """Carries on past a job that refuses or has gone: only `jobs` tells what took effect."""
+    def update(self, changes: Sequence[Change]) -> list[Refusal]:
+        """Carries on past a job that is refused or has gone."""
 
 
 class CommandQueue:
-    """Through squeue, sprio and scontrol."""
+    """Through squeue, sprio and scontrol. Root can have the updates sent as another `user`."""
+
+    def __init__(self, user: pwd.struct_passwd | None = None) -> None:
+        self._user = user
 
     def jobs(self) -> list[QueuedJob]:
-        # Names and comments may hold any character, so only an unguessable word can split them.
-        mark = f"|{secrets.token_hex(8)}|"
-        layout = ",".join(f"{name}:0{mark}" for name in _FIELDS)
-        listing = run("squeue", "--all", "--local", "-h", "--states=all", f"--Format={layout}")
-        values = spellings.as_recorded(listing).split(mark)
-        if len(values) % len(_FIELDS) != 1:
-            raise WalltimeError("squeue's answer is cut short")
+        # The tasks that Slurm has not split off an array share one raw id, and all else.
+        first_rows: dict[str, dict[str, str]] = {}
+        listed_ids: dict[str, list[str]] = {}
+        for row in squeue(_FIELDS):
+            first_rows.setdefault(row["JobID"], row)
+            listed_ids.setdefault(row["JobID"], []).append(row["JobArrayID"])
         site_factors = read_site_factors()
-        rows = zip(*[iter(values)] * len(_FIELDS), strict=False)
-        return [_job(dict(zip(_FIELDS, row, strict=True)), site_factors) for row in rows]
-
-    def update(self, changes: Sequence[Change]) -> None:
-        # scontrol refuses a step, as in 11_[1-9:2]; the whole range names the same tasks.
-        lines = [
-            f"update JobId={re.sub(':[0-9]+', '', change.job_id)}"
-            + ("" if change.site_factor is None else f" SiteFactor={change.site_factor}")
-            + ("" if change.time_min is None else f" TimeMin={change.time_min}")
-            for change in changes
+        return [
+            _job(row, _joined_id(listed_ids[raw_id]), site_factors.get(int(raw_id)))
+            for raw_id, row in first_rows.items()
         ]
-        run("scontrol", script="\n".join([*lines, ""]), check=False)
+
+    def update(self, changes: Sequence[Change]) -> list[Refusal]:
+        if not changes:
+            return []
+        done = attempt("scontrol", script="".join(map(_update_line, changes)), user=self._user)
+        return read_refusals(done.stderr) if done.returncode else []
 
 
 def count_tasks(indices: str) -> int:
     """Of `1-9:2%4`; 1 for a job that is no array."""
     return sum(map(len, spellings.array_tasks(indices)[0])) if indices else 1
+
+
+def first_task(job_id: str) -> str:
+    """`11_4` for `11_[4-9]`. Any other id stays as it is."""
+    return re.sub(r"\[(\d+).*", r"\1", job_id) if "[" in job_id else job_id
 
 
 def read_site_factors() -> dict[int, int]:
@@ -118,30 +149,65 @@ def tres_amounts(text: str) -> Mapping[str, float]:
     return {name: spellings.memory_mb(amount) for name, amount in spellings.tres(text).items()}
 
 
-def _job(row: Mapping[str, str], site_factors: Mapping[int, int]) -> QueuedJob:
+def _joined_id(job_ids: Sequence[str]) -> str:
+    """`11_[4-6,9]` for 11_4, 11_5, 11_6 and 11_9."""
+    if len(job_ids) == 1:
+        return job_ids[0]
+    array_id = job_ids[0].partition("_")[0]
+    return _range_id(array_id, (int(job_id.partition("_")[2]) for job_id in job_ids))
+
+
+def _range_id(array_id: str, tasks: Iterable[int]) -> str:
+    ranges = []
+    for _, pairs in itertools.groupby(enumerate(sorted(tasks)), lambda pair: pair[1] - pair[0]):
+        adjacent = [task for _, task in pairs]
+        ranges.append(f"{adjacent[0]}-{adjacent[-1]}" if len(adjacent) > 1 else str(adjacent[0]))
+    return f"{array_id}_[{','.join(ranges)}]"
+
+
+def _update_line(change: Change) -> str:
+    job_id = change.job_id.partition("%")[0].rstrip("]")
+    if "[" in job_id:  # scontrol takes neither a step nor a throttle, as in 11_[1-9:2%4]
+        array_id, _, indices = job_id.partition("_[")
+        job_id = _range_id(array_id, itertools.chain(*spellings.array_tasks(indices)[0]))
+    words = ["update", f"JobId={job_id}"]
+    if change.site_factor is not None:
+        words.append(f"SiteFactor={change.site_factor}")
+    if change.time_min is not None:
+        words.append(f"TimeMin={change.time_min}")
+    if change.limit_s == math.inf:
+        words.append("TimeLimit=UNLIMITED")
+    elif change.limit_s is not None:
+        words.append(f"TimeLimit={math.ceil(change.limit_s / 60)}")
+    return " ".join(words) + "\n"
+
+
+def _job(row: Mapping[str, str], job_id: str, site_factor: int | None) -> QueuedJob:
     def text(name: str) -> str:
-        return "" if row[name] == "(null)" else row[name]
+        return "" if row[name] == "(null)" else spellings.as_recorded(row[name])
 
     return QueuedJob(
-        job_id=re.sub(r"%\d+", "", row["JobArrayID"]),
+        job_id=job_id,
         family=int(row["ArrayJobID"]),
         state=row["State"],
-        reason=row["Reason"],
-        user=row["UserName"],
+        reason=text("Reason"),
+        user=text("UserName"),
         account=text("Account"),
         partition=row["Partition"],
         qos=text("QOS"),
         reservation=text("Reservation"),
-        name=row["Name"],
+        name=spellings.as_recorded(row["Name"]),
         work_dir=text("WorkDir"),
         comment=text("Comment"),
         submit=number(row["SubmitTime"]),
-        eligible=number(row["EligibleTime"]),
+        accrue=number(row["AccrueTime"]),
+        end=number(row["EndTime"]),
         has_deadline=row["Deadline"] != "N/A",
+        was_requeued=row["RestartCnt"] != "0",
         limit_s=duration_s(row["TimeLimit"]),
         time_min=_minutes(row["MinTime"]),
         priority=int(row["PriorityLong"]),
-        site_factor=site_factors.get(int(row["JobID"])),
+        site_factor=site_factor,
         tres=tres_amounts(row["tres-alloc"]),
     )
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 
 from scheduler_ext.slurm.commands import duration_s, number, run, show
 
@@ -28,6 +29,8 @@ class Partition:
     default_mem_per_node: float = math.nan
     default_mem_per_gpu: float = math.nan
     max_mem_per_cpu: float = math.nan
+    priority_factor: int = 1
+    priority_tier: int = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,8 +39,12 @@ class Reservation:
     start: float
     nodes: frozenset[str]  # empty: it reserves only licences or the like
     repeat_s: float = math.inf
+    is_magnetic: bool = False
 
     def next_start(self, now: float) -> float:
+        """When a job that has not asked for it can next run into it."""
+        if self.is_magnetic:  # it draws in any job that fits, and ends that job when it ends
+            return max(self.start, now)
         return self.start if self.start > now else self.start + self.repeat_s
 
 
@@ -64,6 +71,20 @@ class Site:
     def stores_gpus(self) -> bool:
         return self.has("AccountingStorageTRES", "gres/gpu")
 
+    @property
+    def started_at(self) -> float:
+        """When slurmctld last started. From 23.11, `scontrol reconfigure` starts it afresh."""
+        return number(self.settings.get("BOOT_TIME", ""))
+
+    @property
+    def folder(self) -> Path:
+        """Of slurm.conf and job_submit.lua."""
+        return Path(self.settings["SLURM_CONF"]).parent
+
+    def partitions_of(self, names: str) -> list[Partition]:
+        """Those of a job's partitions that we know."""
+        return [self.partitions[name] for name in names.split(",") if name in self.partitions]
+
     def has(self, setting: str, word: str) -> bool:
         return word in self.settings.get(setting, "").lower()
 
@@ -80,7 +101,9 @@ class Site:
 
 
 def read_settings() -> dict[str, str]:
-    pairs = re.findall(r"^(\w+) *= ?(.*)$", run("scontrol", "show", "config"), re.MULTILINE)
+    """Of a setting with several values, as in `Prolog[0]` and `Prolog[1]`, the first counts."""
+    listing = run("scontrol", "show", "config")
+    pairs = re.findall(r"^(\w+)(?:\[\d+\])? *= ?(.*)$", listing, re.MULTILINE)
     return {key: "" if text == "(null)" else text.strip() for key, text in reversed(pairs)}
 
 
@@ -121,13 +144,20 @@ def _partition(
         default_mem_per_node=memory("Def")[1],
         default_mem_per_gpu=float(per_gpu[1]) if per_gpu else math.nan,
         max_mem_per_cpu=memory("Max")[0],
+        priority_factor=int(fields["PriorityJobFactor"]),
+        priority_tier=int(fields["PriorityTier"]),
     )
 
 
 def _reservation(fields: Mapping[str, str]) -> Reservation:
-    repeat_s = min(_REPEAT_S.get(flag, math.inf) for flag in fields.get("Flags", "").split(","))
-    start = number(fields["StartTime"])
-    return Reservation(fields["ReservationName"], start, _expand(fields["Nodes"]), repeat_s)
+    flags = fields.get("Flags", "").split(",")
+    return Reservation(
+        name=fields["ReservationName"],
+        start=number(fields["StartTime"]),
+        nodes=_expand(fields["Nodes"]),
+        repeat_s=min(_REPEAT_S.get(flag, math.inf) for flag in flags),
+        is_magnetic="MAGNETIC" in flags,
+    )
 
 
 @lru_cache(maxsize=1024)

@@ -26,10 +26,10 @@ def curves(*medians_s, spread=0.0):
     return rows
 
 
-def queue(*medians_s, policy=None, spread=0.0, limit_s=WEEK, cpus=1, **columns):
+def queue(*medians_s, policy=None, spread=0.0, limit_s=WEEK, cpus=1, boostable=None, **columns):
     jobs = table(*[(0, np.nan, 0, 0)] * len(medians_s)).assign(limit_s=limit_s, cpus=cpus)
     jobs = jobs.assign(**{"priority": 0, "waited_s": 0} | columns)
-    return decide_queue(jobs, curves(*medians_s, spread=spread), policy or Policy())
+    return decide_queue(jobs, curves(*medians_s, spread=spread), policy or Policy(), boostable)
 
 
 @given(seeds)
@@ -62,7 +62,7 @@ def test_a_soft_limit_needs_a_finite_request_and_a_real_saving():
 def test_waiting_wins_in_the_end():
     policy = Policy(starving_h=1000)
     boost = queue(10, WEEK, WEEK, cpus=[2, 9000, 9000], waited_s=[0, 0, WEEK], policy=policy).boost
-    assert boost[1] < boost[0] < boost[2] < policy.max_boost
+    assert boost[1] < boost[0] < boost[2] < 10_000
 
 
 def test_the_guard_lifts_a_starving_job_and_withdraws_soft_limits_behind_it():
@@ -87,10 +87,10 @@ def test_no_soft_limit_for_a_job_whose_whole_request_could_starve_a_much_wider_o
 
 
 @pytest.mark.parametrize("keep_site_order", [True, False])
-def test_the_guard_withdraws_the_boost_that_would_overtake_an_excluded_job(keep_site_order):
-    policy = Policy(exclude={"users": ["bob"]}, keep_site_order=keep_site_order)
+def test_the_guard_withdraws_the_boost_that_would_overtake_a_job_that_gets_none(keep_site_order):
+    policy, boostable = Policy(keep_site_order=keep_site_order), np.array([False, True])
     decided = queue(
-        60, 60, user=["bob", "ann"], waited_s=[WEEK, 0], priority=[900, 500], policy=policy
+        60, 60, waited_s=[WEEK, 0], priority=[900, 500], policy=policy, boostable=boostable
     )
     assert decided.boost.tolist() == [0, 399]
     assert "more would take it past" in decided.reasons(1)[0]
@@ -144,14 +144,19 @@ def test_partitions_change_only_what_they_name(tmp_path):
     assert Policy.load(file).rules_for("gpu").max_boost == 7
 
 
-@pytest.mark.parametrize(
-    "job", [{"user": "Bob"}, {"account": "lab"}, {"qos": "VIP"}, {"comment": "x walltime=off"}]
-)
-def test_an_excluded_job_gets_nothing(job):
+@pytest.mark.parametrize("job", [{"user": "Bob"}, {"account": "lab"}, {"qos": "VIP"}])
+def test_an_excluded_job_gets_the_average_boost_whatever_its_forecast(job):
     policy = Policy(exclude={"users": ["Bob"], "accounts": ["Lab"], "qos": ["vip"]})
-    decided = queue(60, 60, policy=policy, **{key: [value, "bob"] for key, value in job.items()})
-    assert decided.boost[0] == decided.soft_limit_s[0] == 0
-    assert decided.boost[1] > 0 and decided.soft_limit_s[1] == 60
+    columns = {key: [value, value, "bob", "bob"] for key, value in job.items()}
+    decided = queue(60, 86_400, 60, 86_400, policy=policy, **columns)
+    assert decided.boost[0] == decided.boost[1] == pytest.approx(decided.boost[2:].mean(), abs=1)
+    assert decided.soft_limit_s.tolist() == [0, 0, 60, 86_400]
+
+
+def test_declining_neither_costs_nor_buys_priority():
+    decided = queue(60, 86_400, 60, 86_400, comment=["x walltime=off", "walltime=off", "", ""])
+    assert decided.boost[0] == decided.boost[2] > decided.boost[1] == decided.boost[3]
+    assert decided.soft_limit_s.tolist() == [0, 0, 60, 86_400]
 
 
 @pytest.mark.parametrize(
@@ -200,4 +205,5 @@ def test_one_job_is_decided_as_it_would_be_in_its_queue():
     one = decide(forecast, request, Policy(), waited_s=HOUR, queue=together.summary)
     assert (one.boost, one.soft_limit_s) == (together.boost[1], None)
     assert one.reasons == together.reasons(1)
-    assert decide(forecast, replace(request, comment="walltime=off"), Policy()).boost == 0
+    declined = decide(forecast, replace(request, comment="walltime=off"), Policy())
+    assert (declined.boost, declined.soft_limit_s) == (alone.boost, None)

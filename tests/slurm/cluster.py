@@ -72,7 +72,7 @@ class Cluster:
 
     def field(self, job_id, name):
         """One `squeue --Format` field of a job, in any state."""
-        listing = self.run("squeue", "-h", "-tall", f"-j{job_id}", f"--Format={name}:0").stdout
+        listing = self.run("squeue", "-hr", "-tall", f"-j{job_id}", f"--Format={name}:0").stdout
         return listing.strip()
 
     def wait(self, job_id, state, seconds=120):
@@ -92,6 +92,15 @@ class Cluster:
         self.extra = lines
         (self.etc / "extra.conf").write_text("\n".join(("# Set by a test.", *lines, "")))
         self.sandbox("restart")
+
+    @contextmanager
+    def changed(self, do, undo):
+        """Between two commands of an admin's."""
+        self.run(*do.split())
+        try:
+            yield
+        finally:
+            self.run(*undo.split())
 
     def clear_queue(self):
         def listed(*options):

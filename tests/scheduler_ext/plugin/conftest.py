@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from scheduler_ext.state import State
-from tests.scheduler_ext.plugin.installation import SOFT_LIMITS, installed, train_state
+from tests.scheduler_ext.plugin.installation import PROLOG, SOFT_LIMITS, installed, train_state
 
 
 @pytest.fixture(scope="session")
@@ -20,7 +20,7 @@ def state(trained, tmp_path):
 
 @pytest.fixture(scope="module")
 def installation(slurm_session, trained):
-    with installed(slurm_session, trained, SOFT_LIMITS) as plugin:
+    with installed(slurm_session, trained, SOFT_LIMITS, PROLOG) as plugin:
         yield plugin
 
 
@@ -31,3 +31,20 @@ def plugin(installation):
         installation.start()
     yield installation
     installation.slurm.clear_queue()
+    for pause in installation.state.folder.glob("paused-*"):
+        pause.unlink()
+
+
+@pytest.fixture
+def soft(plugin):
+    if plugin.slurm.version < (23, 11):
+        pytest.skip("soft limits need Slurm 23.11: see tests/slurm/on")
+    plugin.configure("soft")
+    return plugin
+
+
+@pytest.fixture
+def full(soft):
+    """At stage soft, with every CPU taken."""
+    soft.slurm.occupy("-n32", "-t600")
+    return soft

@@ -1,8 +1,10 @@
 """The plugin, installed on the sandbox by `walltime setup`, with a model of synthetic jobs."""
 
+import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -21,6 +23,8 @@ SOFT_LIMITS = (
     "SchedulerParameters=bf_interval=1,sched_interval=1,batch_sched_delay=0,bf_resolution=10,"
     "time_min_as_soft_limit"
 )
+PROLOG = "PrologSlurmctld=/bin/true"
+QUICK = ("-Jquick", "-t120")
 UNDER_TEN_MINUTES = "#SBATCH --time=00:0"
 # Each user's jobs ask for two hours.
 HABITS = {("sbxalice", "quick"): 20, ("sbxalice", "slow"): 6500, ("sbxbob", "secret"): 300}
@@ -82,7 +86,59 @@ class Plugin:
         self.slurm.configure("JobSubmitPlugins=lua", *slurm_conf)
         module.write_text(text)
 
-    def configure(self, stage="shadow", service=None, **settings):
+    @contextmanager
+    def slurm_conf(self, *lines):
+        """These lines in place of the installation's own."""
+        usual = self.slurm.extra[1:]
+        self.load_hook(*lines)
+        try:
+            yield
+        finally:
+            self.load_hook(*usual)
+
+    @contextmanager
+    def site_rule(self, lua):
+        """The site's own code at the top of slurm_job_modify."""
+        script = self.slurm.etc / "job_submit.lua"
+        usual = script.read_text()
+        script.write_text(usual.replace("modify_uid)\n", f"modify_uid)\n{lua}\n"))
+        try:
+            self.load_hook(*self.slurm.extra[1:])
+            yield
+        finally:
+            script.write_text(usual)
+            self.load_hook(*self.slurm.extra[1:])
+
+    @contextmanager
+    def frozen(self):
+        """The service makes no poll, but its answerer goes on."""
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
+
+    def submit(self, *options, user="sbxalice", **more):
+        """The job's id, and what sbatch said beside it."""
+        done = self.slurm.run("sbatch", "--parsable", "-o/dev/null", *options, user=user, **more)
+        return str(int(done.stdout)), done.stderr
+
+    def doctor(self):
+        """Its checks by name."""
+        done = self.walltime("doctor", "--json", check=False)
+        checks = {check["name"]: check for check in json.loads(done.stdout)["checks"]}
+        assert done.returncode == any(check["status"] == "fail" for check in checks.values())
+        return checks
+
+    def open_gap(self):
+        """Half the CPUs are idle for 30 minutes: only a job planned as shorter can use them."""
+        self.slurm.occupy("-n16", "-t30")
+        wide = self.slurm.sbatch("-n32", "-t60", "--comment=walltime=off", user="sbxbob")
+        self.slurm.run("scontrol", "update", f"JobId={wide}", "Priority=100000000")
+        wait_until(lambda: self.slurm.field(wide, "SchedNodes") != "(null)")
+        return wide
+
+    def configure(self, stage="shadow", service=None, wait=True, **settings):
         """By default accounting is asked about another cluster, so no job of a test is learnt.
 
         A new seed makes the service read its history afresh, and forget earlier tests' jobs.
@@ -94,7 +150,7 @@ class Plugin:
         draft.write_text(tomli_w.dumps(table))
         draft.chmod(0o600)
         draft.replace(self.state.config_file)
-        if self.process:
+        if self.process and wait:
             self.settle()
 
     def start(self):
@@ -137,6 +193,10 @@ class Plugin:
         """Slurm shows it once the scheduler has found the job eligible."""
         listing = "sprio", "-h", f"-j{job_id}", "-o%S"
         return int(wait_until(lambda: re.match(r"\d+", self.slurm.run(*listing).stdout))[0])
+
+    def limits(self, job_id):
+        """A set, like `time_min`."""
+        return set(self.slurm.field(job_id, "TimeLimit").split())
 
     def time_min(self, job_id):
         """In minutes; a set, as an array or a heterogeneous job has several records."""

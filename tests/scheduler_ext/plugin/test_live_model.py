@@ -4,19 +4,22 @@ import socket
 import time
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from ingest import Request, WalltimeError, job_table
+from ingest import WalltimeError
 from scheduler_ext.config import Config
-from scheduler_ext.hook.advisor import Advisor, RecentAdvice
+from scheduler_ext.hook.advisor import Advisor
+from scheduler_ext.hook.auto import AutoRules
 from scheduler_ext.hook.protocol import MAX_QUESTION_BYTES, Action, Reply, read_question
-from scheduler_ext.service.decisions import Answer, DecisionLog, Outcome, QueueDecision, Spool
+from scheduler_ext.hook.recent import RecentAdvice, RecentAutoJobs
+from scheduler_ext.service.decisions import DecisionLog
+from scheduler_ext.service.guards import JobGuard
 from scheduler_ext.service.live_model import LiveModel
 from scheduler_ext.service.marks import Marks
+from scheduler_ext.service.spool import Outcome
 from scheduler_ext.slurm.limits import Limits
 from scheduler_ext.slurm.queue import QueuedJob
 from scheduler_ext.slurm.site import Partition, Site
@@ -49,9 +52,15 @@ def model(state, log):
     return model
 
 
+def advisor_of(state, model, stage="advise", site=SITE):
+    guard = JobGuard(site, Limits(), [], time.time())
+    auto = AutoRules(guard, RecentAutoJobs(), {}, looked_at=time.time(), poll_s=30)
+    marks = Marks(state.marks_file)
+    return Advisor(Config(stage=stage), guard, marks, RecentAdvice(), model.snapshot(), auto)
+
+
 def answer(state, model, question, later_s=0, site=SITE):
-    facts = site, Limits(), Marks(state.marks_file), RecentAdvice(), model.snapshot()
-    return Advisor(Config(stage="advise"), *facts).answer(question, time.time() + later_s)
+    return advisor_of(state, model, site=site).answer(question, time.time() + later_s)[:2]
 
 
 def end_quick_jobs(state, count, elapsed_s, **changes):
@@ -67,7 +76,8 @@ def end_quick_jobs(state, count, elapsed_s, **changes):
 def test_a_model_that_is_too_old_changes_no_job(state, model):
     assert answer(state, model, AUTO)[0].action is Action.SET_LIMIT
     reply, logged = answer(state, model, AUTO, later_s=15 * DAY_S)
-    assert (reply, logged.outcome) == (Reply(), Outcome.WITHHELD)
+    assert (reply.action, logged.outcome) == (Action.KEEP, Outcome.WITHHELD)
+    assert "left the time limit as it is: the model is more than 14 days old" in reply.text
     assert "14 days old" in model.snapshot().unusable(time.time() + 15 * DAY_S)
 
 
@@ -128,21 +138,37 @@ def test_old_jobs_that_arrive_late_do_not_count_as_the_latest(state, model):
 def test_auto_never_cuts_a_job_to_fit_a_partition(state, model):
     site = Site(SITE.settings, {"main": replace(SITE.partitions["main"], max_s=120)})
     secret = AUTO | {"user_name": "sbxbob", "name": "secret"}
-    assert answer(state, model, secret)[0].minutes in range(6, 16)
-    assert answer(state, model, secret, site=site)[0] == Reply()
+    assert answer(state, model, secret)[0].amount in range(6, 16)
+    reply, _ = answer(state, model, secret, site=site)
+    assert (reply.action, "MaxTime of partition main" in reply.text) == (Action.KEEP, True)
+
+
+def test_auto_shortens_nothing_once_the_service_has_stopped_looking_at_the_queue(state, model):
+    assert answer(state, model, AUTO, later_s=100)[0].action is Action.SET_LIMIT
+    reply, _ = answer(state, model, AUTO, later_s=125)
+    assert (reply.action, "not following the queue" in reply.text) == (Action.KEEP, True)
+
+
+def test_requests_that_differ_get_limits_that_differ(state, model):
+    advisor = advisor_of(state, model)
+    first, twin, other = (
+        advisor.answer(AUTO | {"time_limit": minutes}, time.time()).reply.amount
+        for minutes in ("120", "120", "121")
+    )
+    assert first == twin == other - 1
 
 
 @pytest.mark.parametrize("stage", ["shadow", "advise"])
 @pytest.mark.parametrize("wish", ["", "auto", "explain"])
 def test_slurm_waits_for_a_forecast_only_if_it_may_be_told_something(state, model, stage, wish):
-    facts = SITE, Limits(), Marks(state.marks_file), RecentAdvice(), model.snapshot()
-    advisor, released = Advisor(Config(stage=stage), *facts), []
+    advisor = advisor_of(state, model, stage)
     question = QUESTION | {"script": "#!/bin/sh", "comment": f"walltime={wish}"}
-    for turn in range(2):
-        reply, logged = advisor.answer(question, time.time(), partial(released.append, turn))
-        assert (turn in released) == (reply == Reply())
+    for _ in range(2):
+        released = []
+        reply, logged, *_ = advisor.answer(question, time.time(), released.append)
+        assert released == ([reply] if reply == Reply() else [])
         assert "min" in logged.detail
-    assert bool(released) == ((stage, wish) in [("shadow", ""), ("shadow", "auto"), ("advise", "")])
+    assert bool(released) == (wish == "")
 
 
 def test_questions_change_no_later_answer(state, model):
@@ -162,44 +188,3 @@ def test_a_message_too_large_or_malformed_is_refused_without_waiting_for_more(me
             theirs.close()
         with pytest.raises(ValueError, match="question"):
             read_question(ours)
-
-
-def log_answers(log, *answers):
-    with Spool(log.spool_folder) as spool:
-        for one in answers:
-            spool.write(one, None, None)
-    log.take_in_spools(in_use=set())
-
-
-def test_the_store_undoes_our_limits_for_seen_unseen_and_requeued_jobs(state, log):
-    request = Request(user="cy", name="x", limit_s=7200)
-    log_answers(log, *(Answer(at, request, Outcome.LIMIT_SET, "", 60) for at in (1000.5, 2000.9)))
-    log.match([QueuedJob("1_[0-9]", 1, user="cy", name="x", submit=1000, limit_s=60)])
-    runs = [("1_3", 1000), ("1_3", 90_000), ("2", 2001), ("3", 5000)]
-    for job_id, submit in runs:
-        job = {"job_id": job_id, "submit": submit, "user": "cy", "name": "x", "limit_s": 60}
-        state.store().add(job_table(pd.DataFrame([job])))
-    assert state.store().jobs(user="cy").limit_s.tolist() == [7200, 7200, 60, 7200]
-
-
-def test_a_question_is_not_taken_for_the_job_submitted_after_it(log):
-    request = Request(user="cy", name="x", limit_s=60)
-    log_answers(
-        log, Answer(9.1, request, Outcome.EXPLAINED, ""), Answer(9.5, request, Outcome.QUIET, "")
-    )
-    log.match([QueuedJob("1", 1, user="cy", name="x", submit=9, limit_s=60)])
-    assert log.about("1")[0].outcome is Outcome.QUIET
-
-
-def test_old_decisions_are_pruned_but_not_requests_that_training_needs(log):
-    request = Request(user="cy", name="x", limit_s=60)
-    log_answers(
-        log, Answer(1, request, Outcome.LIMIT_SET, "", 60), Answer(99, request, Outcome.QUIET, "")
-    )
-    log.match(QueuedJob(str(at), at, user="cy", name="x", submit=at) for at in (1, 99))
-    now = 100 * DAY_S
-    log.add(QueueDecision(at, 5, "5", "order", 1, 0, "") for at in range(now - 30, now))
-    log.add([QueueDecision(99, 99, "99", "order", 1, 0, "")])
-    log.prune(now, keep_days=90, window_days=365)
-    assert (log.about("1")[0].set_s, log.about("99")) == (60, (None, []))
-    assert log._db.execute("SELECT count(*) FROM queue").fetchone() == (10,)

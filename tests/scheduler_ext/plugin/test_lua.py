@@ -39,6 +39,7 @@ tick, scale = 0, 500
 function load_hook() _, walltime = pcall(dofile, arg[1]) end
 function submit() pcall(walltime, job) end
 """
+UNANSWERED = "walltime: walltime=auto left the time limit as it is: the service gave no answer"
 
 
 class Hook:
@@ -108,13 +109,25 @@ def test_a_good_reply_sets_the_limit_and_is_shown_as_text(hook):
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 def test_a_bad_reply_changes_nothing(hook, reply):
     hook.answer(reply)
-    assert hook.run() == (60, "")
+    limit, said = hook.run()
+    assert limit == 60
+    assert said == ("" if reply.startswith(b"WT1 kill") else UNANSWERED)
 
 
-@pytest.mark.parametrize("job", ["job.comment = nil", "job.comment = 'auto'", "job.time_min = 20"])
-def test_no_reply_can_set_a_limit_unasked_or_one_that_slurm_rejects(hook, job):
+@pytest.mark.parametrize(
+    ("job", "said"),
+    [("job.comment = nil", ""), ("job.comment = 'auto'", ""), ("job.time_min = 20", UNANSWERED)],
+)
+def test_no_reply_can_set_a_limit_unasked_or_one_that_slurm_rejects(hook, job, said):
     hook.answer(Reply(Action.SET_LIMIT, 10, "set"))
-    assert hook.run(f"{job} load_hook() submit()") == (60, "")
+    assert hook.run(f"{job} load_hook() submit()") == (60, said)
+
+
+@pytest.mark.parametrize(("time_min", "delay_s"), [(5, 120), (4294967294, 0)])
+def test_no_reply_delays_a_job_for_long_or_one_without_a_time_min(hook, time_min, delay_s):
+    hook.answer(Reply(Action.DELAY, 999_999))
+    job = f"job.time_min, job.begin_time = {time_min}, 0 os.time = function() return 0 end"
+    assert hook.run(f"{job} load_hook() submit()", "job.begin_time") == (delay_s, "")
 
 
 def test_all_steps_share_one_deadline_of_20_ms(hook):
@@ -128,7 +141,10 @@ def test_all_steps_share_one_deadline_of_20_ms(hook):
 def test_a_hung_service_is_asked_three_times_then_once_in_ten_seconds(hook):
     hook.listen()
     burst = "for _ = 1, 20 do submit() end"
-    assert hook.run(f"scale = 1 load_hook() {burst} now = 11 {burst}") == (60, "")
+    assert hook.run(f"scale = 1 load_hook() {burst} now = 11 {burst}") == (
+        60,
+        "\n".join([UNANSWERED] * 40),
+    )
     hook.listener.setblocking(False)
     for _ in range(4):
         hook.listener.accept()[0].close()

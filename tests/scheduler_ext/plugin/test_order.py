@@ -5,6 +5,7 @@ import json
 import pytest
 
 from scheduler_ext.hook.protocol import ask
+from tests.scheduler_ext.plugin.installation import QUICK
 from tests.slurm.cluster import wait_until
 
 
@@ -57,7 +58,7 @@ def test_our_values_come_off_and_the_sites_stay(plugin, way):
     plugin.settle()
     plugin.slurm.run("scontrol", "hold", quick)
     wait_until(lambda: plugin.boost(array))
-    assert plugin.time_min(array) == {int(plugin.slurm.version >= (24, 5, 5))}
+    wait_until(lambda: plugin.time_min(quick) == {int(plugin.slurm.version >= (23, 11))})
 
     if way == "shadow":
         plugin.configure("shadow")
@@ -99,9 +100,7 @@ def test_a_second_service_is_refused(plugin):
 
 def test_doctor_passes_a_sound_installation_and_names_each_fix(plugin):
     def faults():
-        done = plugin.walltime("doctor", "--json", check=False)
-        failed = {c["name"]: c for c in json.loads(done.stdout)["checks"] if c["status"] == "fail"}
-        assert done.returncode == bool(failed)
+        failed = {name: c for name, c in plugin.doctor().items() if c["status"] == "fail"}
         assert all(check["fix"] for check in failed.values())
         return set(failed)
 
@@ -114,3 +113,74 @@ def test_doctor_passes_a_sound_installation_and_names_each_fix(plugin):
         assert faults() == {"model", "service", "partitions", "permissions", "round trip"}
     finally:
         plugin.state.folder.chmod(0o700)
+
+
+def priority(plugin, job_id):
+    return int(plugin.slurm.field(job_id, "PriorityLong"))
+
+
+def test_the_default_boost_is_in_the_sites_scale_and_stays_within_a_qos(plugin):
+    slurm = plugin.slurm
+    weights = "PriorityWeightFairshare=20000000", "PriorityWeightQOS=25000000"
+    add = "sacctmgr -i add qos high Priority=10", "sacctmgr -i delete qos high"
+    allow = [f"sacctmgr -i modify account lab set QOS{sign}=high" for sign in "+-"]
+    with slurm.changed(*add), slurm.changed(*allow), plugin.slurm_conf(*weights):
+        plugin.configure("order")
+        _, slow, quick = race(plugin)
+        high = slurm.sbatch("-Jslow", "-t120", "--qos=high")
+        wait_until(lambda: plugin.boost(high))
+        assert (
+            1_000_000 < plugin.boost(quick) - plugin.boost(slow) < plugin.boost(quick) < 5_000_000
+        )
+        assert priority(plugin, high) > priority(plugin, quick)
+        check = plugin.doctor()["priority"]
+        assert (check["status"], "at most 4,998,999" in check["found"]) == ("ok", True)
+
+        (plugin.state.folder / "policy.toml").write_text("max_boost = 500")
+        plugin.configure("order", policy_file="policy.toml")
+        assert 0 < plugin.boost(slow) < plugin.boost(quick) < 500
+        assert "hardly change the order" in plugin.doctor()["priority"]["fix"]
+        slurm.clear_queue()
+
+
+def test_with_all_weights_at_zero_a_new_job_does_not_pass_an_older_twin(plugin):
+    (plugin.state.folder / "policy.toml").write_text("ageing_h = 0.05")
+    with plugin.slurm_conf("PriorityWeightAge=0", "PriorityWeightFairshare=0"):
+        plugin.configure("order", policy_file="policy.toml")
+        plugin.slurm.occupy("-n32")
+        older = plugin.slurm.sbatch("-Jslow", "-t120")
+        first = wait_until(lambda: plugin.boost(older))
+        wait_until(lambda: plugin.boost(older) > first + 1000)
+        newer = plugin.slurm.sbatch("-Jslow", "-t120")
+        wait_until(lambda: plugin.boost(newer))
+        story = json.loads(plugin.walltime("explain", newer, "--json").stdout)
+        assert story["queue"][0]["boost"] < first + 1000
+
+
+def test_a_job_that_an_accrue_limit_holds_back_gains_nothing_by_waiting(plugin):
+    (plugin.state.folder / "policy.toml").write_text("ageing_h = 0.02")
+    limit = "sacctmgr -i modify qos normal set MaxJobsAccruePerUser="
+    with plugin.slurm.changed(f"{limit}1", f"{limit}-1"):
+        plugin.configure("order", policy_file="policy.toml")
+        plugin.slurm.occupy("-n32")
+        accruing, held_back = (plugin.slurm.sbatch("-Jslow", "-t120") for _ in range(2))
+        first = wait_until(lambda: plugin.boost(held_back))
+        wait_until(lambda: plugin.boost(accruing) > first + 1000)
+        assert plugin.boost(held_back) == first
+
+
+def test_declining_or_being_excluded_costs_no_priority(plugin):
+    (plugin.state.folder / "policy.toml").write_text("[exclude]\nusers = ['sbxbob']")
+    plugin.configure("order", policy_file="policy.toml")
+    plugin.slurm.occupy("-n32")
+    twin = plugin.slurm.sbatch(*QUICK)
+    declined = plugin.slurm.sbatch(*QUICK, "--comment=walltime=off")
+    excluded = plugin.slurm.sbatch(*QUICK, user="sbxbob")
+    boost = wait_until(lambda: plugin.boost(twin))
+    wait_until(lambda: plugin.boost(declined) == plugin.boost(excluded) == boost, seconds=20)
+
+
+def test_doctor_checks_bf_continue(plugin):
+    assert plugin.doctor()["bf_continue"]["status"] == "warn"
+    with plugin.slurm_conf("SchedulerParameters=bf_continue"):
+        assert plugin.doctor()["bf_continue"]["status"] == "ok"

@@ -59,10 +59,30 @@ def test_values_are_set_and_cleared_past_a_job_that_has_gone(slurm, queue):
         return [job for job in queue.jobs() if job.family in families]
 
     for values in ((700, 5), (0, 0)):
-        queue.update([Change("99999999", 1, 1), *(Change(job.job_id, *values) for job in ours())])
+        changes = [Change(job.job_id, *values) for job in ours()]
+        assert queue.update([Change("99999999", 1, 1), *changes]) == []
         wait_until(lambda: all(job.site_factor is not None for job in ours()))
         assert {(job.site_factor, job.time_min) for job in ours()} == {values}
     assert len(ours()) < 100  # the arrays were not split into their tasks
+
+
+def test_an_edited_task_does_not_hide_in_its_array(slurm, queue):
+    array = slurm.sbatch("--array=1-5", "-t60")
+    slurm.run("scontrol", "update", f"JobId={array}_3", "TimeLimit=5")
+    limits = {job.job_id: job.limit_s for job in queue.jobs() if job.family == int(array)}
+    assert limits == {f"{array}_[1-2,4-5]": 3600, f"{array}_3": 300}
+    queue.update([Change(f"{array}_[1-2,4-5]", limit_s=7200)])
+    assert sorted(slurm.field(array, "TimeLimit").split()) == [*["2:00:00"] * 4, "5:00"]
+
+
+def test_refusals_are_reported_and_a_running_jobs_end_is_read(slurm, queue):
+    ids = slurm.sbatch("-t5"), slurm.sbatch("-t5", "--array=1") + "_1"
+    refusals = queue.update([Change(job_id, time_min=6) for job_id in ids])
+    assert [(job_id, "time-min" in why) for job_id, why in refusals] == [(one, True) for one in ids]
+    (running,) = (job for job in queue.jobs() if job.running)
+    assert running.end == pytest.approx(time.time() + 3600, abs=120)
+    assert not running.was_requeued
+    wait_until(lambda: by_id(queue)[ids[0]].accrue >= by_id(queue)[ids[0]].submit)
 
 
 @pytest.mark.parametrize("accounting", [Sacct, PyslurmAccounting][:BACKENDS])

@@ -20,17 +20,13 @@ from tests.slurm.cluster import wait_until
 QUICK = ("--hold", "-Jquick", "-t120")
 
 
-def submit(plugin, *options, user="sbxalice", **more):
-    """The job's id, and what sbatch said beside it."""
-    done = plugin.slurm.run("sbatch", "--parsable", "-o/dev/null", *options, user=user, **more)
-    return str(int(done.stdout)), done.stderr
-
-
 def test_in_shadow_a_job_is_logged_and_nothing_else(plugin):
     plugin.configure("shadow")
-    job_id, said = submit(plugin, *QUICK, "--comment=walltime=auto", "--wrap=true")
+    job_id, said = plugin.submit(*QUICK, "--comment=walltime=auto", "--wrap=true")
     plugin.settle()
-    assert (said, plugin.slurm.field(job_id, "TimeLimit")) == ("", "2:00:00")
+    assert plugin.slurm.field(job_id, "TimeLimit") == "2:00:00"
+    assert "only watches this partition, and would have set its limit to" in said
+    assert plugin.submit(*QUICK, "--wrap=true")[1] == ""
     assert plugin.time_min(job_id) == {0}
     story = plugin.walltime("explain", job_id).stdout
     assert "asked for 120 min" in story
@@ -46,49 +42,24 @@ def test_advice_comes_once_a_day_and_only_to_those_who_can_use_it(plugin):
         ((*QUICK, "--comment=walltime=off"), {}),
         (QUICK, {"env": {"WALLTIME_ADVICE": "off"}}),
     ]:
-        assert submit(plugin, *options, "--wrap=true", **more)[1] == ""
-    assert submit(plugin, *QUICK, "--wrap=python -m snakemake")[1] == ""
+        assert plugin.submit(*options, "--wrap=true", **more)[1] == ""
+    assert plugin.submit(*QUICK, "--wrap=python -m snakemake")[1] == ""
     assert "walltime" not in plugin.slurm.run("srun", *QUICK[1:], "true", user="sbxalice").stderr
 
     plugin.slurm.clear_queue()
     plugin.configure("advise")
-    job_id, said = submit(plugin, *QUICK, "--wrap=true")
+    job_id, said = plugin.submit(*QUICK, "--wrap=true")
     assert f"walltime: {UNDER_TEN_MINUTES}" in said
     assert plugin.slurm.field(job_id, "TimeLimit") == "2:00:00"
-    assert submit(plugin, *QUICK, "--wrap=true")[1] == ""
+    assert plugin.submit(*QUICK, "--wrap=true")[1] == ""
     plugin.stop()
     plugin.start()
     plugin.settle()
-    assert submit(plugin, *QUICK, "--wrap=true")[1] == ""
+    assert plugin.submit(*QUICK, "--wrap=true")[1] == ""
     assert (
         json.loads(plugin.walltime("explain", job_id, "--json").stdout)["submit"]["outcome"]
         == "advised"
     )
-
-
-def test_auto_sets_a_limit_within_what_the_owner_and_slurm_allow(plugin):
-    plugin.configure("advise")
-
-    def limit(*options):
-        job_id, _ = submit(
-            plugin, "--hold", "--comment=a note walltime=auto", *options, "--wrap=true"
-        )
-        assert plugin.slurm.field(job_id, "Comment") == "a note walltime=auto"
-        return plugin.slurm.field(job_id, "TimeLimit")
-
-    assert re.fullmatch("[1-9]:00", limit("-Jquick", "-t120"))
-    assert limit("-Jquick", "-t120", "--time-min=17") == "17:00"
-    assert limit("-Jslow", "-t120") == "2:00:00"
-    assert limit("-Jslow", "-t30") == "30:00"
-    assert limit("-Jquick", "-popen") != "UNLIMITED"
-
-
-def test_the_store_keeps_the_owners_request_not_the_limit_that_we_set(plugin):
-    plugin.configure("advise")
-    job_id = plugin.slurm.sbatch("-Jquick", "-t120", "--comment=walltime=auto")
-    plugin.slurm.wait_for_accounting(job_id)
-    assert int(plugin.slurm.run("sacct", "-nXP", f"-j{job_id}", "-oTimelimitRaw").stdout) < 10
-    assert stored(plugin).set_index("job_id").limit_s[job_id] == 7200
 
 
 def stored(plugin):
@@ -115,7 +86,7 @@ def test_the_hook_the_queue_and_accounting_give_the_same_features(plugin, monkey
         "no-limit": ("-Jno-limit", "-popen", "bare.sh"),
         "a`b?": ('-Ja"b\udcff', "bare.sh"),
     }
-    ids = [submit(plugin, *options)[0] for options in batches.values()]
+    ids = [plugin.submit(*options)[0] for options in batches.values()]
     queue = [job for job in CommandQueue().jobs() if job.waiting]
     queued = as_job_table(queue, queue, read_site())
     slurm.run("scancel", blocker)
@@ -145,7 +116,7 @@ def test_the_hook_the_queue_and_accounting_give_the_same_features(plugin, monkey
 )
 def test_odd_names_and_comments_pass_through(plugin, text):
     options = "--hold", "-t120", f"--job-name={text}", "--wrap=true"
-    job_id, said = submit(plugin, *options, f"--comment={text} walltime=explain")
+    job_id, said = plugin.submit(*options, f"--comment={text} walltime=explain")
     assert "walltime: #SBATCH --time=" in said
     assert plugin.slurm.field(job_id, "Name") == text
     assert plugin.slurm.field(job_id, "TimeLimit") == "2:00:00"
@@ -156,7 +127,7 @@ def test_odd_names_and_comments_pass_through(plugin, text):
 def test_a_script_of_4_mb_passes_through(plugin):
     plugin.configure()
     script = "#!/bin/sh\n" + "# \udcff %s\n" * (4_190_000 // 7)
-    job_id, said = submit(plugin, *QUICK, "--comment=walltime=explain", input=script)
+    job_id, said = plugin.submit(*QUICK, "--comment=walltime=explain", input=script)
     assert UNDER_TEN_MINUTES in said
     assert plugin.slurm.run("scontrol", "write", "batch_script", job_id, "-").stdout == script
 
@@ -206,7 +177,7 @@ def test_the_hook_is_counted_in_the_metrics(plugin):
         plugin.settle()
     before = [plugin.metric(name) for name in names]
     for _ in range(3):
-        submit(plugin, *QUICK, "--comment=walltime=explain", "--wrap=true")
+        plugin.submit(*QUICK, "--comment=walltime=explain", "--wrap=true")
     wait_until(lambda: plugin.metric(names[0]) == before[0] + 3)
     assert plugin.metric(names[1]) >= before[1] + 2
     assert 0 < plugin.metric("model_age_seconds") < 86_400

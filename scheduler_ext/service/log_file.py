@@ -1,0 +1,151 @@
+"""The decision log's SQLite file. A damaged one is set aside, and what can be read of it is kept.
+
+The service, ingest and training all use the log, and none of them may stop for its sake.
+"""
+
+import fcntl
+import logging
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ingest import WalltimeError
+from scheduler_ext.state import State
+
+FILE_NAME = "decisions.sqlite"
+_FORMAT = 1
+_SCHEMA = f"""
+    CREATE TABLE IF NOT EXISTS answers (
+        at REAL, user TEXT, name TEXT, outcome TEXT, detail TEXT, request TEXT,
+        asked_s REAL, set_s REAL, family INTEGER, UNIQUE (user, at));
+    CREATE INDEX IF NOT EXISTS answers_by_family ON answers (family);
+    CREATE INDEX IF NOT EXISTS limits_set ON answers (at) WHERE set_s IS NOT NULL;
+    CREATE TABLE IF NOT EXISTS queue (
+        at REAL, family INTEGER, job_id TEXT, stage TEXT, boost INTEGER, soft_s INTEGER,
+        reasons TEXT);
+    CREATE INDEX IF NOT EXISTS queue_by_family ON queue (family);
+    PRAGMA user_version = {_FORMAT};
+"""
+_BUSY_TIMEOUT_S = 30
+_MOST_LOST_ROWS = 1 << 32
+_log = logging.getLogger("walltime")
+
+Result = TypeVar("Result")
+
+
+class LogFile:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._path = state.folder / FILE_NAME
+        self._connection: sqlite3.Connection | None = None
+        self._opened: os.stat_result | None = None
+        self._run(lambda connection: None)  # refuse a later release's log at once
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+
+    def read(self, query: str, parameters: Sequence[Any]) -> list[Any]:
+        return self._run(lambda connection: connection.execute(query, parameters).fetchall())
+
+    def write(self, statement: str, rows: Sequence[Any]) -> None:
+        """Run the statement for each row, in one transaction."""
+        if rows:
+            self._run(lambda connection: connection.executemany(statement, rows))
+
+    def _run(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
+        try:
+            try:
+                with self._connected() as connection:
+                    return work(connection)
+            except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+                if not _is_damage(error):
+                    raise
+                self._set_aside(error)
+            with self._connected() as connection:
+                return work(connection)
+        except sqlite3.Error as error:
+            raise OSError(f"the decision log {self._path}: {error}") from None
+
+    def _connected(self) -> sqlite3.Connection:
+        """Another process may have set the file aside since we opened it."""
+        present = self._state.private_file(FILE_NAME).stat()
+        if not (self._connection and self._opened and os.path.samestat(present, self._opened)):
+            self.close()
+            self._opened = present
+            self._connection = _open(self._path)
+        return self._connection
+
+    def _set_aside(self, error: Exception) -> None:
+        self.close()
+        with self._state.private_file(f"{FILE_NAME}.lock").open("r+") as lock:
+            fcntl.lockf(lock, fcntl.LOCK_EX)
+            if not (self._opened and os.path.samestat(self._path.stat(), self._opened)):
+                return  # another process met the damage first
+            damaged = self._path.with_name(f"{FILE_NAME}.damaged-{time.time_ns()}")
+            for suffix in ("-journal", "-wal", "-shm", ""):
+                with suppress(FileNotFoundError):
+                    Path(f"{self._path}{suffix}").rename(f"{damaged}{suffix}")
+            with self._connected() as connection:
+                kept = _salvage(damaged, connection)
+        _log.warning(
+            "%s was damaged (%s). It is now %s, and a new log has the %d rows that could be read",
+            self._path, error, damaged.name, kept,
+        )  # fmt: skip
+
+
+def open_read_only(state: State) -> sqlite3.Connection:
+    uri = f"{(state.folder / FILE_NAME).as_uri()}?mode=ro"
+    return sqlite3.connect(uri, uri=True, timeout=_BUSY_TIMEOUT_S)
+
+
+def _open(path: Path) -> sqlite3.Connection:
+    connection = sqlite3.connect(path, timeout=_BUSY_TIMEOUT_S)
+    try:
+        (stored_format,) = connection.execute("PRAGMA user_version").fetchone()
+        if stored_format > _FORMAT:
+            raise WalltimeError(f"{path} is from a later release of walltime")
+        # A write-ahead log does not work on shared storage. SQLite can leave that mode only while
+        # no other process has the file open, so this may take another try.
+        with suppress(sqlite3.OperationalError):
+            connection.execute("PRAGMA journal_mode = DELETE")
+        if not stored_format:
+            connection.executescript(_SCHEMA)
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def _is_damage(error: Exception) -> bool:
+    """As opposed to a file that is busy, read-only or on a full disk."""
+    code = getattr(error, "sqlite_errorcode", None)
+    if code is None:  # Python's own complaint, about text that is no longer UTF-8
+        return not isinstance(error, sqlite3.ProgrammingError)
+    # A missing table or column is a plain SQLITE_ERROR.
+    return code & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+
+
+def _salvage(damaged: Path, target: sqlite3.Connection) -> int:
+    kept = 0
+    with closing(sqlite3.connect(damaged)) as source:
+        for table in ("answers", "queue"):
+            first_row, gap = 0, 1
+            while gap < _MOST_LOST_ROWS:
+                try:
+                    query = f"SELECT rowid, * FROM {table} WHERE rowid >= ? ORDER BY rowid"
+                    for row_id, *row in source.execute(query, (first_row,)):
+                        places = ", ".join("?" * len(row))
+                        target.execute(f"INSERT OR IGNORE INTO {table} VALUES ({places})", row)
+                        kept += 1
+                        first_row, gap = max(row_id, first_row) + 1, 1
+                    break
+                except (sqlite3.DatabaseError, UnicodeDecodeError, OverflowError):
+                    first_row += gap  # try again beyond the damage, in ever longer strides
+                    gap *= 2
+    return kept

@@ -1,0 +1,34 @@
+"""Reads from scontrol's errors which updates Slurm, or the site's `slurm_job_modify`, refused."""
+
+import re
+from typing import NamedTuple
+
+# scontrol names a job after the reason, and an array's tasks before it.
+_ERROR_LINES = (
+    re.compile(r"(?P<reason>.+) for job (?P<job_id>\d\S*)"),
+    re.compile(r"(?P<job_id>\d[\d_,+-]*): (?P<reason>.+)"),
+)
+_GONE = re.compile("Invalid job id|already finished|already complet", re.IGNORECASE)
+
+
+class Refusal(NamedTuple):
+    job_id: str
+    reason: str
+
+
+def is_gone(reason: str) -> bool:
+    """A job that has ended since we read the queue has refused nothing."""
+    return bool(_GONE.search(reason))
+
+
+def read_refusals(errors: str) -> list[Refusal]:
+    refusals = []
+    names_a_job = False
+    for line in errors.splitlines():
+        if found := next(filter(None, (form.fullmatch(line) for form in _ERROR_LINES)), None):
+            names_a_job = True
+            if not is_gone(found["reason"]):
+                refusals.append(Refusal(found["job_id"], found["reason"]))
+    if not names_a_job:
+        return [Refusal("?", " ".join(errors.split())[:300] or "scontrol failed")]
+    return refusals

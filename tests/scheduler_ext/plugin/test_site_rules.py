@@ -1,0 +1,78 @@
+"""Our updates under a site's own slurm_job_modify, on real Slurm."""
+
+import pwd
+import shutil
+
+from scheduler_ext.slurm.trial import try_updates
+from tests.scheduler_ext.plugin.installation import QUICK
+from tests.slurm.cluster import wait_until
+
+REFUSE = "return slurm.ESLURM_ACCESS_DENIED"
+COMMENT = 'if job_desc.comment == nil then job_desc.comment = "set by the site" end'
+
+
+def test_where_updates_are_refused_doctor_fails_and_auto_shortens_nothing(plugin):
+    with plugin.site_rule(f"do {REFUSE} end"):
+        plugin.configure("order")
+        check = plugin.doctor()["updates"]
+        assert (check["status"], "slurm_job_modify" in check["fix"]) == ("fail", True)
+        job_id, said = plugin.submit(*QUICK, "--hold", "--comment=walltime=auto", "--wrap=true")
+        assert (plugin.limits(job_id), "could not raise it again" in said) == ({"2:00:00"}, True)
+        assert plugin.metric("job_updates_refused_total") > 0
+    plugin.settle()
+    assert plugin.doctor()["updates"]["status"] == "ok"
+    assert "time limit set" in plugin.submit(*QUICK, "--comment=walltime=auto", "--wrap=true")[1]
+
+
+def test_refusals_of_some_jobs_are_counted_logged_and_not_repeated(plugin):
+    with plugin.site_rule(f'if job_rec.name == "slow" then {REFUSE} end'):
+        plugin.configure("order")
+        before = plugin.metric("job_updates_refused_total")
+        plugin.slurm.occupy("-n32")
+        refused, passed = plugin.slurm.sbatch("-Jslow", "-t120"), plugin.slurm.sbatch(*QUICK)
+        wait_until(lambda: plugin.boost(passed) and not plugin.boost(refused))
+        for _ in range(2):
+            plugin.settle()
+        assert plugin.metric("job_updates_refused_total") == before + 1
+        assert f"refused 1 updates, such as of job {refused}: 'Access" in plugin.log.read_text()
+
+
+def test_where_every_update_changes_the_comment_no_users_job_gets_one(plugin):
+    with plugin.site_rule(COMMENT):
+        plugin.configure("order")
+        plugin.slurm.occupy("-n32")
+        job_id = plugin.slurm.sbatch(*QUICK, "--comment=mine")
+        plugin.boost(job_id)
+        plugin.settle()
+        assert (plugin.slurm.field(job_id, "Comment"), plugin.boost(job_id)) == ("mine", 0)
+        check = plugin.doctor()["updates"]
+        assert (check["status"], "also changed its Comment" in check["found"]) == ("fail", True)
+
+
+def test_where_only_some_do_the_job_is_mended_and_updates_pause(plugin):
+    comment = 'it\'s "mine" = $HOME'
+    with plugin.site_rule(f'if job_rec.name == "quick" then {COMMENT} end'):
+        plugin.configure("advise")
+        plugin.slurm.occupy("-n32")
+        ids = [plugin.slurm.sbatch(*QUICK, f"--comment={comment}") for _ in range(3)]
+        assert [plugin.boost(job_id) for job_id in ids] == [0, 0, 0]
+        plugin.configure("order")
+        plugin.settle()
+        assert [plugin.slurm.field(job_id, "Comment") for job_id in ids] == [comment] * 3
+        assert [plugin.boost(job_id) for job_id in ids] == [0, 0, 0]
+        assert "also changed its Comment" in plugin.doctor()["paused"]["found"]
+
+
+def test_a_trial_is_sent_as_the_services_user_and_needs_no_job_of_its_own(
+    plugin, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("SLURM_CONF", plugin.env["SLURM_CONF"])
+    assert "refused a trial update" in try_updates(pwd.getpwnam("sbxbob")).against_boosts
+    (tmp_path / "sbatch").symlink_to(shutil.which("false"))
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    assert "no job is running" in try_updates().against_limits
+    monkeypatch.undo()
+    job_id = plugin.slurm.occupy("-t77")
+    monkeypatch.setenv("SLURM_CONF", plugin.env["SLURM_CONF"])
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    assert (try_updates().against_limits, plugin.limits(job_id)) == ("", {"1:17:00"})
