@@ -8,8 +8,9 @@ from ingest import Request, WalltimeError, Wishes
 from ingest.spellings import as_recorded, gpu_count
 from scheduler_ext.hook.login import JSON_WISH
 from scheduler_ext.hook.protocol import Question
+from scheduler_ext.slurm.arrays import count_tasks
 from scheduler_ext.slurm.limits import Limits
-from scheduler_ext.slurm.queue import QueuedJob, count_tasks
+from scheduler_ext.slurm.queue import QueuedJob
 from scheduler_ext.slurm.site import Partition, Site
 
 _NO_VAL, _INFINITE = 4_294_967_294, 4_294_967_295

@@ -18,7 +18,8 @@ from ingest.history.keys import name_stem
 from scheduler_ext.config import ModelConfig
 from scheduler_ext.service.decisions import DecisionLog
 from scheduler_ext.service.requested import as_requested
-from scheduler_ext.slurm.queue import QueuedJob, first_task
+from scheduler_ext.slurm.arrays import first_task
+from scheduler_ext.slurm.queue import QueuedJob
 from scheduler_ext.slurm.site import Site
 from scheduler_ext.state import State
 

@@ -52,12 +52,11 @@ def attempt(
 
 
 def squeue(fields: Sequence[str], *options: str) -> Iterator[dict[str, str]]:
-    """These fields of each job. Every task of an array has a row."""
+    """These fields of each job."""
     # Names and comments may hold any character, so only an unguessable word can split them.
     mark = f"|{secrets.token_urlsafe(6)}|"
     layout = ",".join(f"{name}:0{mark}" for name in fields)
-    # Without --array, a task that was edited or requeued hides in the row of its array.
-    every_job = "--all", "--local", "--states=all", "--array"
+    every_job = "--all", "--local", "--states=all"
     values = run("squeue", *every_job, "--noheader", f"--Format={layout}", *options).split(mark)
     if (len(values) - 1) % len(fields):
         raise WalltimeError("squeue's answer is cut short")

@@ -1,15 +1,15 @@
 """The controller's jobs: reading them, and changing the three fields that we may change."""
 
-import itertools
 import math
 import pwd
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Protocol
 
 from ingest import spellings
+from scheduler_ext.slurm.arrays import as_scontrol_takes_it, count_tasks, joined_ids
 from scheduler_ext.slurm.commands import attempt, duration_s, number, run, squeue
 from scheduler_ext.slurm.refusals import Refusal, read_refusals
 
@@ -108,15 +108,17 @@ class CommandQueue:
         self._user = user
 
     def jobs(self) -> list[QueuedJob]:
+        # Without --array, a task that was edited or requeued hides in the row of its array.
         # The tasks that Slurm has not split off an array share one raw id, and all else.
         first_rows: dict[str, dict[str, str]] = {}
         listed_ids: dict[str, list[str]] = {}
-        for row in squeue(_FIELDS):
+        for row in squeue(_FIELDS, "--array"):
             first_rows.setdefault(row["JobID"], row)
             listed_ids.setdefault(row["JobID"], []).append(row["JobArrayID"])
         site_factors = read_site_factors()
+        job_ids = joined_ids(listed_ids)
         return [
-            _job(row, _joined_id(listed_ids[raw_id]), site_factors.get(int(raw_id)))
+            _job(row, job_ids[raw_id], site_factors.get(int(raw_id)))
             for raw_id, row in first_rows.items()
         ]
 
@@ -125,16 +127,6 @@ class CommandQueue:
             return []
         done = attempt("scontrol", script="".join(map(_update_line, changes)), user=self._user)
         return read_refusals(done.stderr) if done.returncode else []
-
-
-def count_tasks(indices: str) -> int:
-    """Of `1-9:2%4`; 1 for a job that is no array."""
-    return sum(map(len, spellings.array_tasks(indices)[0])) if indices else 1
-
-
-def first_task(job_id: str) -> str:
-    """`11_4` for `11_[4-9]`. Any other id stays as it is."""
-    return re.sub(r"\[(\d+).*", r"\1", job_id) if "[" in job_id else job_id
 
 
 def read_site_factors() -> dict[int, int]:
@@ -149,28 +141,8 @@ def tres_amounts(text: str) -> Mapping[str, float]:
     return {name: spellings.memory_mb(amount) for name, amount in spellings.tres(text).items()}
 
 
-def _joined_id(job_ids: Sequence[str]) -> str:
-    """`11_[4-6,9]` for 11_4, 11_5, 11_6 and 11_9."""
-    if len(job_ids) == 1:
-        return job_ids[0]
-    array_id = job_ids[0].partition("_")[0]
-    return _range_id(array_id, (int(job_id.partition("_")[2]) for job_id in job_ids))
-
-
-def _range_id(array_id: str, tasks: Iterable[int]) -> str:
-    ranges = []
-    for _, pairs in itertools.groupby(enumerate(sorted(tasks)), lambda pair: pair[1] - pair[0]):
-        adjacent = [task for _, task in pairs]
-        ranges.append(f"{adjacent[0]}-{adjacent[-1]}" if len(adjacent) > 1 else str(adjacent[0]))
-    return f"{array_id}_[{','.join(ranges)}]"
-
-
 def _update_line(change: Change) -> str:
-    job_id = change.job_id.partition("%")[0].rstrip("]")
-    if "[" in job_id:  # scontrol takes neither a step nor a throttle, as in 11_[1-9:2%4]
-        array_id, _, indices = job_id.partition("_[")
-        job_id = _range_id(array_id, itertools.chain(*spellings.array_tasks(indices)[0]))
-    words = ["update", f"JobId={job_id}"]
+    words = ["update", f"JobId={as_scontrol_takes_it(change.job_id)}"]
     if change.site_factor is not None:
         words.append(f"SiteFactor={change.site_factor}")
     if change.time_min is not None:

@@ -9,8 +9,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from ingest import WalltimeError
+from scheduler_ext.slurm.arrays import as_scontrol_takes_it, first_task
 from scheduler_ext.slurm.commands import attempt, squeue
-from scheduler_ext.slurm.queue import Change, Queue, first_task
+from scheduler_ext.slurm.queue import Change, Queue
 from scheduler_ext.slurm.refusals import Refusal
 
 # squeue's name for each field that we compare, and scontrol's.
@@ -76,7 +77,8 @@ class CheckedUpdates:
             if name in _SETTABLE
         ]
         if settings:
-            attempt("scontrol", "update", f"JobId={change.job_id}", *settings, user=self._user)
+            job_id = as_scontrol_takes_it(change.job_id)
+            attempt("scontrol", "update", f"JobId={job_id}", *settings, user=self._user)
 
 
 def _read(change: Change) -> dict[str, str]:
@@ -85,7 +87,7 @@ def _read(change: Change) -> dict[str, str]:
     if change.limit_s is not None:
         fields.remove("TimeLimit")
     with suppress(WalltimeError):
-        return next(squeue(fields, f"--jobs={first_task(change.job_id)}"), {})
+        return next(squeue(fields, "--array", f"--jobs={first_task(change.job_id)}"), {})
     return {}
 
 

@@ -158,6 +158,9 @@ def test_a_killed_search_resumes_without_repeating_its_work(printed_by, log, tmp
     assert json.loads(printed_by(*options, f"--trials={done + 2}", "--json"))["trials"] == done + 2
     assert len(tried) == 3  # the two new trials, and the current policy
 
+    next(tmp_path.rglob("trials.sqlite")).write_bytes(b"damaged" * 1000)
+    assert "trials.sqlite is damaged" in printed_by(*options, status=1)
+
 
 def test_a_search_of_a_live_store_goes_on_until_the_store_has_moved_far(tmp_path):
     def search(count, trials):

@@ -6,6 +6,7 @@ SOAK_MINUTES and SOAK_SEED choose another run. Run pytest with -s to see what ha
 import math
 import os
 import random
+import re
 import time
 from collections import Counter
 from dataclasses import dataclass, field
@@ -94,6 +95,9 @@ class Soak:
         script = f"--wrap={TELL_END}; sleep {sleep_s}"
         done = self.slurm.run("sbatch", "--parsable", *options, script, user=user, check=False)
         assert not done.returncode or "walltime" not in done.stderr, done.stderr
+        if comment == "walltime=auto":
+            said = re.search(r"walltime: (time limit set|.*as it is: \D{0,40})", done.stderr)
+            self.seen[said[1].rpartition("as it is: ")[2].strip()] += 1
         if not done.returncode:
             lowest = min(limit or 0, time_min or math.inf)
             self.owned[done.stdout.strip()] = Owned(user, comment, limit, time_min, lowest)

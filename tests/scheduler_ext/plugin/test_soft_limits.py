@@ -212,7 +212,7 @@ def test_a_limit_that_slurm_cut_is_restored_and_soft_limits_pause(soft, finder):
     assert re.search(f"paused: .* cut the time limit of job {job_id} ", soft.log.read_text())
     assert soft.doctor()["paused"]["status"] == "fail"
 
-    later = slurm.sbatch(*QUICK, "-n16")
+    later = slurm.sbatch(*QUICK, "--hold")
     assert_refused(soft, later, "soft limits are paused")
     soft.walltime("resume")
     wait_until(lambda: soft.time_min(later) == {1})
