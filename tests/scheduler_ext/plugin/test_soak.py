@@ -92,7 +92,8 @@ class Soak:
         options += [f"-J{name}", f"--comment={comment}", "-o/dev/null"]
         if chance() < 0.03 and not any("array" in option for option in options):
             options += [":", *options]
-        script = f"--wrap={TELL_END}; sleep {sleep_s}"
+        # auto leaves a script alone that reads its end time.
+        script = f"--wrap={'true' if comment == 'walltime=auto' else TELL_END}; sleep {sleep_s}"
         done = self.slurm.run("sbatch", "--parsable", *options, script, user=user, check=False)
         assert not done.returncode or "walltime" not in done.stderr, done.stderr
         if comment == "walltime=auto":
@@ -231,7 +232,7 @@ class Soak:
         for raw_id, job_id in (line.split("|") for line in listing.split()):
             owned = self.owned.get(job_id.replace("+", "_").partition("_")[0])
             told = self.slurm.work / "told" / raw_id
-            if owned and not owned.is_auto and told.exists() and self.slurm.version >= (23,):
+            if owned and told.exists() and self.slurm.version >= (23,):
                 for seconds in map(int, told.read_text().split()):
                     assert seconds >= 60 * owned.lowest_ever - 30, (job_id, owned)
                     self.seen["scripts told their end"] += 1
