@@ -64,9 +64,10 @@ class Cluster:
         arguments = ("--parsable", "--output=/dev/null", *options, f"--wrap={command}")
         return self.run("sbatch", *arguments, user=user).stdout.strip()
 
-    def occupy(self, *options, user="sbxbob"):
+    def occupy(self, *options, user="sbxbob", seconds=900):
         """Start a job that sleeps. Once its script runs, Slurm can cancel it at once."""
-        job_id = self.sbatch(*options, command="touch ran$SLURM_JOB_ID; sleep 900", user=user)
+        script = f"touch ran$SLURM_JOB_ID; sleep {seconds}"
+        job_id = self.sbatch(*options, command=script, user=user)
         wait_until((self.work / f"ran{job_id}").exists)
         return job_id
 
