@@ -22,12 +22,13 @@ def at_submit(job: Submission, config: Config, guard: JobGuard) -> Reply:
         return Reply()
     # At any stage, since it would hang slurmctld. Also with no --time-min: a TimeMin of 0 keeps
     # Slurm from giving one of its own to a job that has a deadline.
-    if job.may_have_no_limit:
+    if job.may_have_no_limit and not guard.fills_in_limit(job.as_queued()):
         text = "walltime: --time-min is ignored, since this job has no --time"
         return Reply(Action.DROP_TIME_MIN, text=text if job.has_time_min else "")
     if not job.has_time_min or treatment is OwnValues.LEFT:
         return Reply()
-    is_unsafe = not math.isfinite(job.request.limit_s) or guard.overreach(job.as_queued())
+    lacks_limit = job.may_have_no_limit or not math.isfinite(job.request.limit_s)
+    is_unsafe = lacks_limit or guard.overreach(job.as_queued())
     if treatment is OwnValues.CHECKED and not is_unsafe:
         return Reply()
     if not job.can_wait:

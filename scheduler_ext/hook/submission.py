@@ -27,7 +27,9 @@ _ENGINE_SIGNS = (
 )  # fmt: skip
 
 # Such a script would stop, or be signalled, at a limit that is about to be raised.
-_WATCHES_ITS_LIMIT = re.compile(r"^#SBATCH.*--signal|SLURM_JOB_END_TIME", re.MULTILINE)
+_WATCHES_ITS_LIMIT = re.compile(
+    r"^#SBATCH.*--signal|^\s*trap\b.*USR[12]|SLURM_JOB_END_TIME", re.MULTILINE
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,7 +122,8 @@ def resolve(question: Question, site: Site, limits: Limits) -> Submission:
         may_have_no_limit=not has_own_limit and any(math.isnan(p.default_s) for p in partitions),
         default_limit_varies=not has_own_limit and len(set(defaults_s)) > 1,
         has_time_min=number_in(question, "time_min", 0) > 0,
-        watches_its_limit=bool(_WATCHES_ITS_LIMIT.search(question.get("script", ""))),
+        watches_its_limit="signal" in question
+        or bool(_WATCHES_ITS_LIMIT.search(question.get("script", ""))),
         can_wait=not is_cron and not number_in(question, "immediate", 0),
         shortest_s=number_in(question, "time_min", 1) * 60,
         longest_s=min(max_wall_s, *(one.max_s for one in partitions)),

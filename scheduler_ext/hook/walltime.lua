@@ -129,6 +129,7 @@ local function submit(job)
     if script then  -- Slurm logs a complaint if the environment of any other job is read
         question.script = script:sub(1, SCRIPT_HEAD_BYTES)
         question.advice = job.environment.WALLTIME_ADVICE
+        question.signal = job.environment.SBATCH_SIGNAL
     end
     local reply = ask(question)
     if not reply or (reply.action == "time" and not may_set_limit(job, reply.amount)) then

@@ -138,6 +138,10 @@ class JobGuard:
                 return f"it could get round {limit.name} of {limit.owner}"
         return ""
 
+    def fills_in_limit(self, job: QueuedJob) -> bool:
+        """Whether a QOS or association gives its time limit to a job that has none."""
+        return any(_amount(job, limit) for limit in self._limits_on(job))
+
     def longest_s(self, job: QueuedJob) -> float:
         """The longest limit that the job's owner could give it now."""
         max_wall_s = self.limits.max_wall_s(job.user, job.account, self._qos_names(job))

@@ -20,10 +20,13 @@ class Raise:
     job: QueuedJob
     limit_s: float
     why: str
+    exceeds_max_time: bool = False
 
     @property
     def change(self) -> Change:
-        return Change(self.job.job_id, limit_s=self.limit_s)
+        job = self.job
+        owner = "" if job.running else job.user
+        return Change(job.job_id, None, None, self.limit_s, owner, self.exceeds_max_time)
 
     def as_cut(self) -> str:
         """For a raise that undoes a cut by Slurm."""
@@ -73,7 +76,8 @@ def auto_raises(
             why = "walltime=auto had set it, and the job is getting near"
         if why and limit_s > job.limit_s:
             marks.note_raise(job.family, limit_s)
-            yield Raise(job, limit_s, why)
+            partitions = guard.site.partitions_of(job.partition)
+            yield Raise(job, limit_s, why, any(limit_s > one.max_s for one in partitions))
 
 
 def _against_staying_short(job: QueuedJob, auto_job: AutoJob, guard: JobGuard) -> str:
@@ -85,13 +89,12 @@ def _against_staying_short(job: QueuedJob, auto_job: AutoJob, guard: JobGuard) -
 
 
 def _whole_s(job: QueuedJob, auto_job: AutoJob, guard: JobGuard) -> float:
-    """The whole request, unless that would get the job round a MaxTime or a MaxWall.
+    """The whole request, unless its owner has moved the job and it has started with less.
 
-    Slurm checks neither for a limit that we set. But a job that has started where it was submitted
-    would have kept its limit, whatever an admin has lowered since.
+    Then raising it would get it round the MaxTime or MaxWall of where it runs.
     """
     is_where_submitted = job.partition in auto_job.partitions.split(",") and job.qos == auto_job.qos
-    if job.running and is_where_submitted:
+    if is_where_submitted or not job.running:
         return auto_job.whole_s
     return min(auto_job.whole_s, guard.longest_s(job))
 

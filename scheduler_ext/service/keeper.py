@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from policies import Policy
 from scheduler_ext.config import LONGEST_GUARDED_PERIOD_S, Config, Stage
 from scheduler_ext.service.decisions import LIMIT_RAISED, SUBMIT_LAG_S, DecisionLog, QueueDecision
-from scheduler_ext.service.guards import against_boosts
+from scheduler_ext.service.guards import against_boosts, time_min_is_soft
 from scheduler_ext.service.hard_limits import Raise, auto_raises, cuts_by_slurm
 from scheduler_ext.service.live_model import LiveModel
 from scheduler_ext.service.marks import IN_FLIGHT_S, Marks
@@ -24,6 +24,7 @@ from scheduler_ext.slurm.priorities import priority_scale
 from scheduler_ext.slurm.queue import CommandQueue, Queue, QueuedJob
 from scheduler_ext.slurm.recorded_limits import RecordedLimits
 from scheduler_ext.slurm.site import read_site
+from scheduler_ext.slurm.submit_lines import SubmitLines
 from scheduler_ext.state import State
 
 _LIMITS_S = 600  # how long QOS limits may be trusted while nothing that we do depends on them
@@ -49,6 +50,7 @@ class QueueKeeper:
         self._limits = Limits()
         self._limits_read_at = -math.inf
         self._recorded = RecordedLimits()
+        self._submit_lines = SubmitLines()
         self._updater = Updater(marks)
         self._decided_under: tuple[Config, Policy] | None = None
         self._families: set[int] = set()
@@ -78,24 +80,28 @@ class QueueKeeper:
 
     def send(self, chosen: Chosen, pause: Callable[[float], None]) -> None:
         config, sender = self._state.config, self.sender
-        self._updater.send_removals(chosen.removals, sender.send_needed, LONGEST_GUARDED_PERIOD_S)
+        self._updater.send_removals(chosen.removals, sender.send_removals, LONGEST_GUARDED_PERIOD_S)
         rate = config.service.updates_per_second
         self._updater.send_gains(chosen.gains, sender.send_gains, rate, pause)
 
     def _look(self, config: Config) -> View:
         site = read_site()
-        if config.uses(Stage.ADVISE) or abs(time.time() - self._limits_read_at) > _LIMITS_S:
+        is_needed = config.uses(Stage.ADVISE) or time_min_is_soft(site)
+        if is_needed or abs(time.time() - self._limits_read_at) > _LIMITS_S:
             self._limits = read_limits()
             self._limits_read_at = time.time()
         return look(self._state, self._marks, self._queue, site, self._limits, self._recorded)
 
     def _raise_limits(self, view: View, config: Config) -> list[Raise]:
         def against_auto(job: QueuedJob) -> str:
-            if config.stage_of(job.partition).includes(Stage.ADVISE):
-                return self.sender.against_auto
-            return "its partition is at stage shadow"
+            if not config.stage_of(job.partition).includes(Stage.ADVISE):
+                return "its partition is at stage shadow"
+            if job.family in signalled:
+                return "its --signal would come too early"
+            return self.sender.against_auto
 
         marks = self._marks
+        signalled = self._submit_lines.with_signal(marks.shortened.keys())
         cuts = cuts_by_slurm(view.jobs, marks, view.site, view.at)
         poll_s = config.service.poll_seconds
         raises = [*cuts, *auto_raises(view.jobs, marks, view.guard, against_auto, poll_s, view.at)]

@@ -17,7 +17,9 @@ from ingest import WalltimeError
 from scheduler_ext.state import State
 
 _FILE_NAME = "service.lock"
-_GRACE_S = 20  # for the service to stop by itself
+# Each signal, and how many seconds to wait after it. SIGHUP ends the service at once, like SIGKILL,
+# but systemd does not count that as a failure after which to start it again.
+_WAYS_TO_STOP = {signal.SIGTERM: 20, signal.SIGHUP: 2, signal.SIGKILL: 20}
 
 
 class ServiceLock:
@@ -71,7 +73,7 @@ def service_stopped(state: State) -> Iterator[bool]:
 def _stop_service(file: IO[bytes]) -> bool:
     if _try_lock(file, fcntl.LOCK_SH):
         return False
-    for number in (signal.SIGTERM, signal.SIGKILL):
+    for number, wait_s in _WAYS_TO_STOP.items():
         time.sleep(0.05)  # a service writes its id just after it takes the lock
         pid, _, host = os.pread(file.fileno(), 300, 0).decode(errors="replace").partition("\n")
         if host.strip() not in ("", socket.gethostname()):
@@ -79,7 +81,7 @@ def _stop_service(file: IO[bytes]) -> bool:
         with suppress(ProcessLookupError):
             if pid.strip().isdecimal() and int(pid):
                 os.kill(int(pid), number)
-        deadline = time.monotonic() + _GRACE_S
+        deadline = time.monotonic() + wait_s
         while time.monotonic() < deadline:
             if _try_lock(file, fcntl.LOCK_SH):
                 return True

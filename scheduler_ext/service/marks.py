@@ -112,6 +112,9 @@ class Marks:
         if value != replaced:
             self._marks[family, field, value] = replaced, now
 
+    def discard(self, family: int, field: MarkedField, value: int) -> None:
+        self._marks.pop((family, field, value), None)
+
     def auto_job_of(self, job: QueuedJob) -> AutoJob | None:
         """How a job was submitted, if its present limit is a shorter one of ours."""
         if not (shortened := self.shortened.get(job.family)):

@@ -29,7 +29,7 @@ def recover(marks: Marks, state: State, jobs: Sequence[QueuedJob], now: float) -
     with suppress(sqlite3.Error, UnicodeDecodeError), closing(open_read_only(state)) as log:
         if marks.loss:
             _recover_values(marks, log, by_family, now)
-        _recover_limits(marks, log, by_family)
+        _recover_limits(marks, log, by_family, now)
 
 
 def _recover_values(
@@ -49,7 +49,7 @@ def _recover_values(
 
 
 def _recover_limits(
-    marks: Marks, log: sqlite3.Connection, by_family: dict[int, list[QueuedJob]]
+    marks: Marks, log: sqlite3.Connection, by_family: dict[int, list[QueuedJob]], now: float
 ) -> None:
     query = f"""SELECT family, at, user, name, asked_s, set_s FROM answers
                 WHERE {_OF_FAMILIES} AND asked_s IS NOT NULL ORDER BY at"""
@@ -64,4 +64,4 @@ def _recover_limits(
             submitted = AutoJob(at, user, name, job.partition, job.qos, set_s, asked_s)
             marks.shortened[family] = Shortened(submitted, raised_s=asked_s)
         if family in with_time_min:
-            marks.checked[family] = Checked(set_s or asked_s, job.partition, at)
+            marks.checked[family] = Checked(set_s or asked_s, job.partition, now)

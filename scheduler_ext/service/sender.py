@@ -81,12 +81,12 @@ class Sender:
         if self._trial == Trial() and before is not _UNTRIED:
             _log.info("trial updates work again")
 
-    def send_needed(self, changes: Sequence[Change]) -> None:
-        """Raises and removals, without which a job could come to harm."""
-        self._send(changes, is_needed=True)
+    def send_removals(self, changes: Sequence[Change]) -> list[Refusal]:
+        """Removals, without which a job could come to harm."""
+        return self._send(changes, is_needed=True)
 
-    def send_gains(self, changes: Sequence[Change]) -> None:
-        self._send(changes, is_needed=False)
+    def send_gains(self, changes: Sequence[Change]) -> list[Refusal]:
+        return self._send(changes, is_needed=False)
 
     def send_raises(self, changes: Sequence[Change]) -> None:
         if refusals := self._send(changes, is_needed=True):

@@ -15,13 +15,14 @@ from scheduler_ext.service.marks import IN_FLIGHT_S, SITE_FACTOR, TIME_MIN, Chec
 from scheduler_ext.service.planner import Wanted
 from scheduler_ext.service.withdrawal import without_boost
 from scheduler_ext.slurm.queue import Change, QueuedJob
+from scheduler_ext.slurm.refusals import Refusal
 
 # A soft limit that is revised may be removed later, so this keeps a steady queue under 2 a second.
 REVISIONS_PER_SECOND = 0.8
 _MOST_SAVED_REVISIONS = 30
 _REMOVALS_IN_A_BATCH = 500
 
-Sender = Callable[[Sequence[Change]], None]
+Sender = Callable[[Sequence[Change]], list[Refusal]]
 
 
 class Speed(IntEnum):
@@ -48,6 +49,7 @@ class Updater:
         self._given: set[tuple[int, str]] = set()  # family and field
         # Boosts that did not show when sent: on a held job or a pinned priority they never will.
         self._unseen: dict[Change, float] = {}
+        self._refused_until: dict[str, float] = {}  # by job id
         self._allowance: float = _MOST_SAVED_REVISIONS
         self._chosen_at = math.nan
 
@@ -55,6 +57,7 @@ class Updater:
         """After a change of stage or policy, every job's next values count as its first."""
         self._given.clear()
         self._unseen.clear()
+        self._refused_until.clear()
 
     def choose(self, wanted: Sequence[Wanted], most_gains: int, now: float) -> Chosen:
         """Every removal, and up to `most_gains` other changes. The next poll finds the rest."""
@@ -66,6 +69,8 @@ class Updater:
         for speed, job, change in due:
             if speed is not Speed.REMOVAL and len(chosen.gains) >= most_gains:
                 break
+            if speed is not Speed.REMOVAL and job.job_id in self._refused_until:
+                continue
             if speed is Speed.REVISION:
                 if self._allowance < 1:
                     break
@@ -98,17 +103,34 @@ class Updater:
             if time.monotonic() - started > len(changes) / per_second + 1:
                 self._not_sent(changes[first:])
                 return  # a slow controller: what the rest was decided on is out of date
-            send(changes[first : first + batch])
+            in_batch = changes[first : first + batch]
+            self._note_refusals(in_batch, send(in_batch))
+
+    def _note_refusals(self, changes: Sequence[Change], refusals: Sequence[Refusal]) -> None:
+        """A single job that refused a gain is left alone for a while, and has no such boost."""
+        by_job = {refusal.job_id: refusal for refusal in refusals}
+        for change in changes:
+            if (refusal := by_job.get(change.job_id)) and change.job_id.isdecimal():
+                wait_s = math.inf if refusal.is_for_good else IN_FLIGHT_S
+                self._refused_until[change.job_id] = self._chosen_at + wait_s
+                # SiteFactor is the last field that Slurm applies, so it never is after an error.
+                self._marks.discard(int(change.job_id), SITE_FACTOR, change.site_factor or 0)
 
     def _forget(self, wanted: Sequence[Wanted], now: float) -> None:
         """Drops what is about jobs that have left the queue, and renews the allowance."""
         families = {one.job.family for one in wanted}
         self._given = {key for key in self._given if key[0] in families}
-        showing = {(one.job.job_id, one.job.site_factor) for one in wanted}
+        shown = {one.job.job_id: one.job.site_factor for one in wanted}
         self._unseen = {
             change: at
             for change, at in self._unseen.items()
-            if now - at < IN_FLIGHT_S and (change.job_id, change.site_factor) not in showing
+            if shown.get(change.job_id, change.site_factor) != change.site_factor
+            and (now - at < IN_FLIGHT_S or shown[change.job_id] is None)
+        }
+        self._refused_until = {
+            job_id: until
+            for job_id, until in self._refused_until.items()
+            if job_id in shown and now < until
         }
         if now > self._chosen_at:
             earned = (now - self._chosen_at) * REVISIONS_PER_SECOND

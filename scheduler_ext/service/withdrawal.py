@@ -50,14 +50,14 @@ def withdraw(state: State, marks: Marks, everything: bool = False) -> Withdrawal
     """Look, send, and look again until nothing is left. `everything` clears others' values too."""
     done = Withdrawal()
     _wait_for_new_auto_jobs(state, marks)
-    if not (marks or marks.loss or everything):
+    if not (marks or marks.lacks_limits or everything):
         return done
     updates = CheckedUpdates(CommandQueue())
     recorded = RecordedLimits()
     refusals: list[Refusal] = []
     # Slurm shows no SiteFactor for a held or running job, nor whether a completing one will be
-    # requeued. Those are sent their changes once, unless Slurm refuses any.
-    sent_blind: set[str] = set()
+    # requeued. Their families are sent such changes once, unless Slurm refuses any.
+    sent_blind: set[int] = set()
     for round_number in range(_ROUNDS + 1):
         view = look(state, marks, CommandQueue(), read_site(), read_limits(), recorded)
         limits = _limit_changes(view, marks, done)
@@ -65,7 +65,7 @@ def withdraw(state: State, marks: Marks, everything: bool = False) -> Withdrawal
         changes = [
             change
             for job, change in (*limits, *values)
-            if job.waiting or job.running or job.job_id not in sent_blind
+            if job.waiting or job.running or job.family not in sent_blind
         ]
         if not changes:
             break
@@ -78,8 +78,9 @@ def withdraw(state: State, marks: Marks, everything: bool = False) -> Withdrawal
         refusals = []
         for first in range(0, len(changes), _BATCH):
             refusals += updates.send(changes[first : first + _BATCH], is_needed=True)
+        refusals = [refusal for refusal in refusals if not refusal.is_for_good]
         if not refusals:
-            sent_blind.update(change.job_id for change in changes)
+            sent_blind.update(job.family for job in view.jobs)
         done.cleared.update(job.job_id for job, _ in values if job.waiting)
 
     running = (job for job in view.jobs if job.running)
@@ -126,7 +127,7 @@ def _limit_changes(view: View, marks: Marks, done: Withdrawal) -> list[tuple[Que
 
 
 def _value_changes(
-    view: View, marks: Marks, everything: bool, sent_blind: Set[str]
+    view: View, marks: Marks, everything: bool, sent_blind: Set[int]
 ) -> list[tuple[QueuedJob, Change]]:
     """TimeMin comes first, since it is the one that can kill; and then the next jobs to start."""
     rules = TimeMinRules(view.guard, marks, own_values(view.site, config=None))
@@ -142,7 +143,7 @@ def _value_changes(
         if everything and job.waiting:
             site_factor = None if job.site_factor == 0 else 0
             time_min = 0
-        if job.site_factor is None and job.job_id in sent_blind:
+        if job.site_factor is None and job.family in sent_blind:
             site_factor = None
         if change := Change(
             job.job_id, site_factor, None if time_min == job.time_min else time_min

@@ -12,6 +12,8 @@ from functools import lru_cache
 from ingest import WalltimeError, spellings
 
 TIMEOUT_S = 60
+JOBS_IN_A_CALL = 1000  # of sacct
+_SACCT_TIMEOUT_S = 5
 # These would filter or reshape the output, or send the question to another cluster.
 _PERSONAL_SETTINGS = ("SQUEUE_", "SPRIO_", "SINFO_", "SCONTROL_", "SACCT_", "SLURM_CLUSTERS")
 
@@ -53,17 +55,36 @@ def attempt(
 
 def squeue(fields: Sequence[str], *options: str) -> Iterator[dict[str, str]]:
     """These fields of each job."""
-    # Names and comments may hold any character, so only an unguessable word can split them.
-    mark = f"|{secrets.token_urlsafe(6)}|"
+    mark = _new_mark()
     layout = ",".join(f"{name}:0{mark}" for name in fields)
     every_job = "--all", "--local", "--states=all"
-    values = run("squeue", *every_job, "--noheader", f"--Format={layout}", *options).split(mark)
-    if (len(values) - 1) % len(fields):
-        raise WalltimeError("squeue's answer is cut short")
-    for first in range(0, len(values) - 1, len(fields)):
-        row = dict(zip(fields, values[first : first + len(fields)], strict=True))
-        row[fields[0]] = row[fields[0]].removeprefix("\n")
-        yield row
+    listing = run("squeue", *every_job, "--noheader", f"--Format={layout}", *options)
+    return (dict(zip(fields, row, strict=True)) for row in _rows(listing, mark, len(fields)))
+
+
+def sacct(fields: Sequence[str], job_ids: Sequence[int]) -> Iterator[list[str]]:
+    """These fields of each of these jobs. It gives up soon, so as not to hold up the guards."""
+    mark = _new_mark()
+    listing = run(
+        "sacct", "--allusers", "--allocations", "--local", "--noheader", "--parsable",
+        f"--delimiter={mark}", f"--format={','.join(fields)}",
+        f"--jobs={','.join(map(str, job_ids))}",
+        timeout_s=_SACCT_TIMEOUT_S,
+    )  # fmt: skip
+    return _rows(listing, mark, len(fields))
+
+
+def _new_mark() -> str:
+    """Names and comments may hold any character, so only an unguessable word can split them."""
+    return f"|{secrets.token_urlsafe(6)}|"
+
+
+def _rows(listing: str, mark: str, width: int) -> Iterator[list[str]]:
+    values = listing.split(mark)
+    if (len(values) - 1) % width:
+        raise WalltimeError("Slurm's list of jobs is cut short")
+    for first in range(0, len(values) - 1, width):
+        yield [values[first].removeprefix("\n"), *values[first + 1 : first + width]]
 
 
 def show(entity: str, first_key: str) -> list[dict[str, str]]:

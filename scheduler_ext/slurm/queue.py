@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from subprocess import CompletedProcess
 from typing import Protocol
 
 from ingest import spellings
@@ -88,6 +89,10 @@ class Change:
     site_factor: int | None = None
     time_min: int | None = None
     limit_s: float | None = None
+    # Slurm checks a limit that an operator has set against no MaxTime or MaxWall, now or later.
+    # With an owner's name here, the limit of this waiting job is to count as that user's own.
+    owner: str = ""
+    exceeds_max_time: bool = False
 
     def __bool__(self) -> bool:
         return (self.site_factor, self.time_min, self.limit_s) != (None, None, None)
@@ -125,8 +130,23 @@ class CommandQueue:
     def update(self, changes: Sequence[Change]) -> list[Refusal]:
         if not changes:
             return []
-        done = attempt("scontrol", script="".join(map(_update_line, changes)), user=self._user)
+        self._set_as_owners([change for change in changes if change.owner])
+        done = self._scontrol(changes)  # which leaves a limit alone that is set already
         return read_refusals(done.stderr) if done.returncode else []
+
+    def _set_as_owners(self, changes: Sequence[Change]) -> None:
+        """Does what it can: the site's rules may refuse owners what they allow us."""
+        # An owner cannot raise a limit past MaxTime, but can lower it to one that is still past.
+        if too_long := [change for change in changes if change.exceeds_max_time]:
+            self._scontrol([Change(c.job_id, limit_s=(c.limit_s or 0) + 60) for c in too_long])
+        for owner in {change.owner for change in changes}:
+            self._scontrol(
+                [change for change in changes if change.owner == owner], f"--uid={owner}"
+            )
+
+    def _scontrol(self, changes: Sequence[Change], *options: str) -> CompletedProcess[str]:
+        script = "".join(map(_update_line, changes))
+        return attempt("scontrol", *options, script=script, user=self._user)
 
 
 def read_site_factors() -> dict[int, int]:

@@ -15,6 +15,11 @@ class Refusal(NamedTuple):
     job_id: str
     reason: str
 
+    @property
+    def is_for_good(self) -> bool:
+        """Slurm refuses every update of a scrontab job, so such a job never had a value of ours."""
+        return "scrontab" in self.reason
+
 
 def is_gone(reason: str) -> bool:
     """A job that has ended since we read the queue has refused nothing."""

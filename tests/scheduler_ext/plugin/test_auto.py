@@ -129,18 +129,54 @@ def test_it_shortens_only_where_the_whole_request_would_fit(auto, do, undo, word
         auto.settle()
         job_id, said = auto.submit(*QUICK, AUTO, "--hold", "--wrap=true")
         assert (auto.limits(job_id), words in said) == (WHOLE, True)
-        # Slurm does not hold a limit that we give back to MaxWall, so we do.
-        assert auto.limits(waiting) == ({"30:00"} if words == "MaxWall" else WHOLE)
+        assert auto.limits(waiting) == WHOLE
+        auto.slurm.run("scontrol", "release", waiting)
+        reason = {"MaxWall": "QOSMaxWall", "GrpTRESRunMins": "QOSGrp"}.get(words, "ReqNodeNotAvail")
+        wait_until(lambda: auto.slurm.field(waiting, "Reason").startswith(reason), seconds=40)
+        auto.slurm.clear_queue()
 
 
-def test_a_job_moved_to_a_short_partition_is_not_raised_past_its_max_time(auto):
-    slurm = auto.slurm
-    create = "scontrol create PartitionName=short Nodes=ALL MaxTime=20"
-    with slurm.changed(create, "scontrol update PartitionName=short Hidden=YES"):
-        job_id = slurm.sbatch(*QUICK, AUTO, "--hold")
-        slurm.run("scontrol", "update", f"JobId={job_id}", "Partition=short", user="sbxalice")
-        auto.stop()
-        assert minutes(auto, job_id) == 20
+@pytest.fixture
+def move(auto):
+    """Moves a held job to a partition of 20 minutes, and releases it, as its owner."""
+
+    def move(job_id):
+        for command in (("update", f"JobId={job_id}", "Partition=short"), ("release", job_id)):
+            auto.slurm.run("scontrol", *command, user="sbxalice")
+
+    with auto.slurm_conf("PartitionName=short Nodes=ALL MaxTime=20"):
+        auto.settle()
+        yield move
+        auto.slurm.clear_queue()
+
+
+@pytest.mark.parametrize("moved", ["before", "after"])
+def test_a_request_that_was_given_back_does_not_pass_a_max_time(auto, move, moved):
+    job_id = auto.slurm.sbatch(*QUICK, AUTO, "--hold")
+    auto.settle()
+    if moved == "before":
+        auto.slurm.run("scontrol", "update", f"JobId={job_id}", "Partition=short")
+    auto.stop()
+    move(job_id)
+    wait_until(lambda: auto.slurm.field(job_id, "Reason") == "PartitionTimeLimit", seconds=20)
+    assert auto.limits(job_id) == WHOLE
+
+
+def test_a_job_that_was_moved_and_started_unseen_is_raised_to_that_max_time_only(auto, move):
+    job_id = auto.slurm.sbatch(*QUICK, AUTO, "--hold", command="sleep 900")
+    with auto.frozen():
+        move(job_id)
+        auto.slurm.wait(job_id, "RUNNING")
+    auto.stop()
+    assert minutes(auto, job_id) == 20
+
+
+def test_a_job_with_a_signal_on_its_command_line_gets_its_whole_request_back(auto):
+    job_id, said = auto.submit(*QUICK, AUTO, "--hold", "--signal=USR1@600", "--wrap=true")
+    assert "time limit set" in said  # the hook cannot see the option
+    wait_until(lambda: auto.limits(job_id) == WHOLE, seconds=60)
+    variable = {"SBATCH_SIGNAL": "USR1@600"}
+    assert "acts on its time limit" in auto.submit(*QUICK, AUTO, "--wrap=true", env=variable)[1]
 
 
 def test_it_says_what_it_did_to_srun_and_salloc_and_why_not_to_anyone(auto):

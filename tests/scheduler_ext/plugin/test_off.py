@@ -11,7 +11,7 @@ from contextlib import closing
 import pytest
 
 from scheduler_ext.hook.protocol import ask
-from tests.scheduler_ext.plugin.installation import QUICK
+from tests.scheduler_ext.plugin.installation import QUICK, walltime
 from tests.slurm.cluster import wait_until
 
 ALL_CLEAR = "No waiting job has a value of ours"
@@ -113,6 +113,35 @@ def test_what_the_first_release_left_on_an_array_comes_off(soft, cleaner):
         soft.start()
         soft.settle()
     assert (soft.time_min(array), soft.limits(array)) == ({0}, {"2:00:00"})
+
+
+def test_an_upgrade_leaves_a_limit_that_its_owner_has_lowered(soft):
+    slurm = soft.slurm
+    blocker = slurm.occupy("-n32")
+    job_id = slurm.sbatch(*QUICK, command="sleep 900")
+    wait_until(lambda: soft.time_min(job_id) == {1})
+    slurm.run("scancel", blocker)
+    slurm.wait(job_id, "RUNNING")
+    soft.stop()
+    slurm.run("scontrol", "update", f"JobId={job_id}", "TimeLimit=60", user="sbxalice")
+    old_marks = {"format": 1, "marks": [[int(job_id), "time_min", 1, 0, time.time()]]}
+    soft.state.marks_file.write_text(json.dumps(old_marks))
+    soft.load_hook(*slurm.extra[1:])
+    soft.start()
+    soft.settle()
+    assert (soft.limits(job_id), soft.metric("paused")) == ({"1:00:00"}, 0)
+
+
+def test_it_succeeds_while_an_array_is_starting_its_tasks(plugin, tmp_path):
+    plugin.configure("order")
+    array = plugin.slurm.sbatch(*QUICK, "--array=1-1000", "-c4", command="sleep 1")
+    wait_until(lambda: plugin.boost(array))
+    plugin.kill()
+    (tmp_path / "sprio").write_text(f'#!/bin/sh\nsleep 1.5\nexec {shutil.which("sprio")} "$@"\n')
+    (tmp_path / "sprio").chmod(0o755)  # as slow as on a long queue
+    done = walltime("off", env=plugin.env | {"PATH": f"{tmp_path}:{plugin.env['PATH']}"})
+    assert ALL_CLEAR in done.stdout
+    assert plugin.boost(array) == 0
 
 
 def test_a_deleted_socket_is_made_anew_and_each_change_of_stage_is_logged(plugin):

@@ -10,7 +10,7 @@ SLOW = ("-Jslow", "-t120")
 
 def assert_backfill_passes_it_by(plugin, job_id):
     wait_until(lambda: plugin.slurm.field(job_id, "Reason") != "BeginTime")
-    plugin.slurm.wait(plugin.slurm.sbatch("-t1"), "COMPLETED")
+    plugin.slurm.wait(plugin.slurm.sbatch("-t1", command="sleep 5"), "COMPLETED")
     assert plugin.slurm.field(job_id, "State") == "PENDING"
 
 
@@ -47,6 +47,14 @@ def test_a_job_without_a_limit_never_has_one(full, stage):
 
 def test_slurm_gives_none_of_its_own_to_a_job_with_a_deadline_and_no_limit(full):
     assert full.time_min(full.slurm.sbatch("-popen", "--deadline=now+20hours")) == {0}
+
+
+@pytest.mark.parametrize("stage", ["shadow", "soft"])
+def test_a_job_with_a_deadline_whose_limit_is_a_max_wall_is_not_cancelled(soft, stage):
+    max_wall = "sacctmgr -i modify qos normal set MaxWall="
+    with soft.slurm.changed(f"{max_wall}2-0", f"{max_wall}-1"):
+        soft.configure(stage)
+        soft.slurm.wait(soft.slurm.sbatch("-popen", "--deadline=now+1day"), "COMPLETED", 30)
 
 
 def test_a_job_that_meets_its_deadline_only_by_its_time_min_is_accepted_and_runs(soft):

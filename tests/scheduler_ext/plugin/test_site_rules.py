@@ -76,3 +76,22 @@ def test_a_trial_is_sent_as_the_services_user_and_needs_no_job_of_its_own(
     monkeypatch.setenv("SLURM_CONF", plugin.env["SLURM_CONF"])
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
     assert (try_updates().against_limits, plugin.limits(job_id)) == ("", {"1:17:00"})
+
+
+def test_a_scrontab_job_is_tried_once_and_does_not_make_off_fail(soft):
+    slurm = soft.slurm
+    with soft.slurm_conf(*slurm.extra[1:], "ScronParameters=enable"):
+        slurm.occupy("-n32")
+        soft.settle()
+        before = soft.metric("job_updates_refused_total")
+        table = "#SCRON -J quick -t 120 -o /dev/null -D /tmp\n* * * * * true\n"
+        slurm.run("scrontab", "-", input=table, user="sbxalice")
+        try:
+            job_id = slurm.run("squeue", "-h", "-nquick", "-o%i").stdout.strip()
+            soft.boost(job_id)
+            soft.settle()
+            assert soft.metric("job_updates_refused_total") == before + 1
+            assert "No waiting job has a value of ours" in soft.walltime("off").stdout
+        finally:
+            soft.stop()
+            slurm.run("scrontab", "-r", user="sbxalice")

@@ -97,7 +97,9 @@ class Soak:
         done = self.slurm.run("sbatch", "--parsable", *options, script, user=user, check=False)
         assert not done.returncode or "walltime" not in done.stderr, done.stderr
         if comment == "walltime=auto":
-            said = re.search(r"walltime: (time limit set|.*as it is: \D{0,40})", done.stderr)
+            said = re.search(
+                r"walltime: (time limit set|.*as it is: \d* ?[^\d\n]{0,60})", done.stderr
+            )
             self.seen[said[1].rpartition("as it is: ")[2].strip()] += 1
         if not done.returncode:
             lowest = min(limit or 0, time_min or math.inf)
@@ -180,7 +182,8 @@ class Soak:
                 # Slurm itself gives a TimeMin to a job that has a deadline and no --time.
                 assert row["time_min"] in ((0,) if owned.limit else (0, 1)), row
             if owned and owned.is_auto and row["State"] in ("PENDING", "RUNNING"):
-                allowed = min(MAX_MINUTES[name] for name in row["Partition"].split(","))
+                # Its owner may have moved it to a shorter partition just before it started.
+                allowed = MAX_MINUTES[row["Partition"]] if row["State"] == "RUNNING" else math.inf
                 assert row["limit"] >= min(owned.least(row["JobArrayID"]), allowed), row
 
     def reconfigure(self):

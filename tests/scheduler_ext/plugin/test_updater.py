@@ -37,8 +37,17 @@ def test_gains_are_written_down_first_and_limited_in_rate_but_removals_are_not(
     assert chosen.removals == [Change(str(n), time_min=0) for n in range(199, 99, -1)]
     assert chosen.gains == [Change(str(n), n) for n in range(99, 69, -1)]
     assert Marks(tmp_path / "marks.json").owners_value(99, "site_factor", 99) == 0
-    updater.send_gains(chosen.gains, batches.append, 10, pauses.append)
+    updater.send_gains(chosen.gains, lambda batch: batches.append(batch) or [], 10, pauses.append)
     assert ([len(batch) for batch in batches], pauses) == ([10, 10, 10], [0, 1, 2])
+
+
+def test_a_held_jobs_boost_is_taken_off_once_and_again_only_if_it_shows(marks):
+    marks.add(7, "site_factor", 900, 0, now=0)
+    updater, held = Updater(marks), QueuedJob("7", 7)
+    sent = [updater.choose([Wanted(held, None, 0)], 9, now).removals for now in (0, 30, 9000)]
+    assert sent == [[Change("7", 0)], [], []]
+    released = Wanted(replace(held, site_factor=900), None, 0)
+    assert updater.choose([released], 9, 9030).removals == [Change("7", 0)]
 
 
 def test_a_steady_queue_of_50_000_jobs_costs_under_two_updates_a_second(marks):
