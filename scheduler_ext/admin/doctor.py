@@ -69,9 +69,14 @@ def _model(state: State) -> Check:
 def _service(state: State) -> Check:
     try:
         withheld = ask(str(state.socket), {"event": "status"}).text
+        against_auto = ask(str(state.socket), {"event": "auto-status"}).text
     except (OSError, ValueError) as error:
         fix = "Run `systemctl start walltime`, and this command as root or as Slurm's user."
         return Check("service", "fail", f"no answer at {state.socket}: {error}", fix)
+    if against_auto and not withheld and state.config.uses(Stage.ADVISE):
+        found = f"answers, but sets no walltime=auto limit and no soft limit: {against_auto}"
+        fix = "Mend what fails below, if anything. The service tries again by itself."
+        return Check("service", "warn", found, fix)
     found = f"answers at {state.socket}" + (f", but gives no advice: {withheld}" * bool(withheld))
     return verdict("service", not withheld, found, "Run `walltime nightly`.", "warn")
 

@@ -147,7 +147,7 @@ def _soft_limit_steps(site: Site) -> str:
         return "Stay at stage order or below until you run Slurm 23.11."
     steps = []
     if not time_min_is_soft(site):
-        steps.append("time_min_as_soft_limit to SchedulerParameters")
+        steps.append("    SchedulerParameters=...,time_min_as_soft_limit")
     if not has_prolog(site):
-        steps.append(f"the line {PROLOG_LINE}")
-    return f"For stage soft, add to slurm.conf {' and '.join(steps)}"
+        steps.append(f"    {PROLOG_LINE}")
+    return "\n".join(["For soft limits, first go to stage soft, then add to slurm.conf:", *steps])

@@ -60,6 +60,8 @@ class Advisor:
         if question.get("event") == "modify":
             reply, edit = own_time_min.at_update(question, self.config, self.guard, self.marks)
             return Response(reply, limit_edit=edit)
+        if question.get("event") == "auto-status":
+            return Response(Reply(text=self.auto.against_all))
         if question.get("event") != "submit":  # `walltime doctor` is asking
             return Response(Reply(text=self.model.withheld(now)))
         try:

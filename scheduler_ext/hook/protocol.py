@@ -36,7 +36,7 @@ class Reply:
 
 
 def option_file(socket_path: Path) -> Path:
-    """An empty file, which exists while Slurm is known to treat TimeMin as a soft limit."""
+    """An empty file, which exists while Slurm treats TimeMin as a soft limit, or is about to."""
     return socket_path.with_name(f"{socket_path.name}.soft-limits")
 
 

@@ -18,13 +18,13 @@ from scheduler_ext.hook.answerer import Answerers
 from scheduler_ext.hook.auto import AutoRules, count_open_jobs
 from scheduler_ext.hook.recent import DAY_S, RecentAdvice, RecentAutoJobs
 from scheduler_ext.service.decisions import DecisionLog
-from scheduler_ext.service.guards import time_min_is_soft
 from scheduler_ext.service.ingest_process import IngestProcess
 from scheduler_ext.service.keeper import QueueKeeper
 from scheduler_ext.service.live_model import LiveModel
 from scheduler_ext.service.lock import ServiceLock
 from scheduler_ext.service.marks import Marks
 from scheduler_ext.service.metrics import Metrics
+from scheduler_ext.service.time_min import OwnValues, own_values
 from scheduler_ext.service.updater import Chosen
 from scheduler_ext.service.view import View
 from scheduler_ext.service.withdrawal import give_back_limits, withdraw
@@ -194,7 +194,7 @@ class Service:
         )
         model = self._model.snapshot()
         advisor = Advisor(state.config, view.guard, self._marks, self._recent_advice, model, auto)
-        self._answerers.tell_hook(time_min_is_soft(view.site))
+        self._answerers.tell_hook(own_values(view.site, state.config) is not OwnValues.HARMLESS)
         self._answerers.replace(
             advisor, spool_folder, partial(give_back_limits, state, self._marks)
         )

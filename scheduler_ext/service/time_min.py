@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from scheduler_ext.config import Config, Stage
-from scheduler_ext.service.guards import JobGuard, time_min_is_soft
+from scheduler_ext.service.guards import SOFT_LIMITS_SINCE, JobGuard, time_min_is_soft
 from scheduler_ext.service.marks import TIME_MIN, Marks
 from scheduler_ext.slurm.queue import QueuedJob
 from scheduler_ext.slurm.site import Site
@@ -28,7 +28,9 @@ class OwnValues(IntEnum):
 def own_values(site: Site, config: Config | None) -> OwnValues:
     """The option is cluster-wide, so the furthest stage of any partition counts."""
     if not time_min_is_soft(site):
-        return OwnValues.HARMLESS
+        # At stage soft it may be turned on at any moment, and we would learn of that too late.
+        is_expected = config and config.uses(Stage.SOFT) and site.version >= SOFT_LIMITS_SINCE
+        return OwnValues.CHECKED if is_expected else OwnValues.HARMLESS
     if config is None or not config.uses(Stage.ADVISE):
         return OwnValues.LEFT
     if config.uses(Stage.SOFT) and config.service.user_time_min == "replace":

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.scheduler_ext.plugin.installation import QUICK
+from tests.scheduler_ext.plugin.installation import PROLOG, QUICK
 from tests.slurm.cluster import wait_until
 
 SLOW = ("-Jslow", "-t120")
@@ -43,6 +43,16 @@ def test_a_job_without_a_limit_never_has_one(full, stage):
     assert (full.time_min(job_id), "--time-min is ignored" in said) == ({0}, True)
     full.slurm.run("scontrol", "update", f"JobId={job_id}", "TimeMin=1", user="sbxalice")
     assert full.time_min(job_id) == {0}
+
+
+def test_an_unsafe_one_comes_off_at_stage_soft_before_the_option_is_on(full):
+    with full.slurm_conf(PROLOG):
+        full.configure("order")
+        unsafe, safe = (full.slurm.sbatch(option, "--time-min=3") for option in ("-popen", "-t9"))
+        full.settle()
+        assert (full.time_min(unsafe), full.time_min(safe)) == ({3}, {3})
+        full.configure("soft")
+        assert (full.time_min(unsafe), full.time_min(safe)) == ({0}, {3})
 
 
 def test_slurm_gives_none_of_its_own_to_a_job_with_a_deadline_and_no_limit(full):

@@ -19,6 +19,7 @@ def test_where_updates_are_refused_doctor_fails_and_auto_shortens_nothing(plugin
         job_id, said = plugin.submit(*QUICK, "--hold", "--comment=walltime=auto", "--wrap=true")
         assert (plugin.limits(job_id), "could not raise it again" in said) == ({"2:00:00"}, True)
         assert plugin.metric("job_updates_refused_total") > 0
+        assert "sets no walltime=auto limit" in plugin.doctor()["service"]["found"]
     plugin.settle()
     assert plugin.doctor()["updates"]["status"] == "ok"
     assert "time limit set" in plugin.submit(*QUICK, "--comment=walltime=auto", "--wrap=true")[1]
