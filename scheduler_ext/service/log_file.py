@@ -6,6 +6,7 @@ The service, ingest and training all use the log, and none of them may stop for 
 import fcntl
 import logging
 import os
+import re
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
@@ -30,6 +31,7 @@ _SCHEMA = f"""
     CREATE INDEX IF NOT EXISTS queue_by_family ON queue (family);
     PRAGMA user_version = {_FORMAT};
 """
+_DAMAGED_SCHEMA = re.compile("no such (column|table: (answers|queue))|table |unsupported file")
 _BUSY_TIMEOUT_S = 30
 _MOST_LOST_ROWS = 1 << 32
 _log = logging.getLogger("walltime")
@@ -127,8 +129,9 @@ def _is_damage(error: Exception) -> bool:
     code = getattr(error, "sqlite_errorcode", None)
     if code is None:  # Python's own complaint, about text that is no longer UTF-8
         return not isinstance(error, sqlite3.ProgrammingError)
-    # A missing table or column is a plain SQLITE_ERROR.
-    return code & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+    if code == sqlite3.SQLITE_ERROR:
+        return bool(_DAMAGED_SCHEMA.match(str(error)))
+    return code & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 def _salvage(damaged: Path, target: sqlite3.Connection) -> int:

@@ -53,15 +53,26 @@ def serve(state: State) -> None:
                     _tell_watchdog()
                     period_s = state.config.period_s
                     pause(max(started + period_s - time.monotonic(), period_s / 10))
-        finally:
-            done = withdraw(state, marks)
-            for cut in done.restored.values():
-                _log.error("%s", cut.as_cut())
-            _log.info(
-                "stopped: took our values off %d waiting jobs, and gave %d their whole request",
-                len(done.cleared),
-                len(done.given_back),
-            )
+        except Exception:
+            try:
+                _withdraw_at_stop(state, marks)
+            except (WalltimeError, OSError) as error:  # it must not hide why the service failed
+                _log.error("could not take our values off: %s", error)
+            raise
+        except (SystemExit, KeyboardInterrupt):
+            _withdraw_at_stop(state, marks)
+            raise
+
+
+def _withdraw_at_stop(state: State, marks: Marks) -> None:
+    done = withdraw(state, marks)
+    for cut in done.restored.values():
+        _log.error("%s", cut.as_cut())
+    _log.info(
+        "stopped: took our values off %d waiting jobs, and gave %d their whole request",
+        len(done.cleared),
+        len(done.given_back),
+    )
 
 
 class StopSignal:

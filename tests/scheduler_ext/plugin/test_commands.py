@@ -51,6 +51,12 @@ def test_suggest_with_neither_model_nor_slurm_says_what_to_do(tmp_path):
     assert (done.returncode, "walltime train" in done.stderr) == (1, True)
 
 
+def test_a_service_that_cannot_start_says_why_even_if_slurm_is_out_of_reach(tmp_path):
+    (tmp_path / "walltime.toml").write_text('stage = "sfot"')
+    done = walltime("serve", "--state", tmp_path, env={"PATH": str(tmp_path)}, check=False)
+    assert (done.returncode, "sfot" in done.stderr.splitlines()[-1]) == (1, True)
+
+
 def test_help_and_a_login_nodes_suggest_load_no_heavy_library():
     code = "import sys, scheduler_ext.cli, scheduler_ext.suggestion; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
