@@ -56,7 +56,6 @@ class QueueKeeper:
         self._families: set[int] = set()
         self._logged: dict[str, tuple] = {}
         self._logged_raises: set[tuple[str, float]] = set()
-        self._unusable = ""
 
     def refresh(self, policy: Policy) -> Chosen:
         """Time limits are raised at once. The other changes are returned, for `send`."""
@@ -118,10 +117,7 @@ class QueueKeeper:
         waiting = view.waiting
         self._metrics.waiting.set(len(waiting))
         time_min = TimeMinRules(view.guard, self._marks, own_values(view.site, config))
-        if (why := self._model.snapshot().unusable(view.at)) != self._unusable:
-            _log.info(f"no boosts or soft limits: {why}" if why else "the model is fit for use")
-            self._unusable = why
-        if why or not waiting:
+        if self._model.snapshot().unusable(view.at) or not waiting:
             return [Wanted(job, None, time_min.without_ours(job)) for job in waiting]
 
         outlooks = self._model.outlooks(view.jobs, view.site, view.at, policy.refresh_s)

@@ -116,6 +116,7 @@ class Service:
         self._answerers = resources.enter_context(closing(Answerers(state.socket)))
         self._problems: dict[str, str] = {}
         self._stages = ""
+        self._unusable = ""
         self._pruned_at = -math.inf
         self._guarded_at = time.monotonic()
 
@@ -144,6 +145,7 @@ class Service:
                 self._ingest.check()
         with self._step("store"):
             self._model.follow_store()
+        self._log_fitness_of_model()
         # A service that cannot write down what it does must stop, so OSError is not caught here.
         with self._step("queue", WalltimeError):
             chosen = self._keeper.refresh(self._policy)
@@ -185,6 +187,12 @@ class Service:
         if stages != self._stages:
             _log.info("%s%s", stages, f", after {self._stages}" if self._stages else "")
             self._stages = stages
+
+    def _log_fitness_of_model(self) -> None:
+        why = self._model.snapshot().unusable(time.time())
+        if why != self._unusable:
+            _log.info(f"no boosts or soft limits: {why}" if why else "the model is fit for use")
+            self._unusable = why
 
     def _renew_answerer(self, view: View) -> None:
         state = self._state

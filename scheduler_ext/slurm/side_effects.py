@@ -83,11 +83,14 @@ class CheckedUpdates:
 
 def _read(change: Change) -> dict[str, str]:
     """The fields that this change must leave alone. Empty for a job that has gone."""
-    fields = ["State", _RESOURCES, *_SETTABLE]
+    fields = ["JobArrayID", "State", _RESOURCES, *_SETTABLE]
     if change.limit_s is not None:
         fields.remove("TimeLimit")
+    job_id = first_task(change.job_id)
     with suppress(WalltimeError):
-        return next(squeue(fields, "--array", f"--jobs={first_task(change.job_id)}"), {})
+        # For one part of a heterogeneous job, squeue lists the others too.
+        rows = squeue(fields, "--array", f"--jobs={job_id}")
+        return next((row for row in rows if row["JobArrayID"] == job_id), {})
     return {}
 
 

@@ -3,6 +3,8 @@
 import pwd
 import shutil
 
+from scheduler_ext.slurm.queue import Change, CommandQueue
+from scheduler_ext.slurm.side_effects import CheckedUpdates
 from scheduler_ext.slurm.trial import try_updates
 from tests.scheduler_ext.plugin.installation import QUICK
 from tests.slurm.cluster import wait_until
@@ -62,6 +64,18 @@ def test_where_only_some_do_the_job_is_mended_and_updates_pause(plugin):
         assert [plugin.slurm.field(job_id, "Comment") for job_id in ids] == [comment] * 3
         assert [plugin.boost(job_id) for job_id in ids] == [0, 0, 0]
         assert "also changed its Comment" in plugin.doctor()["paused"]["found"]
+
+
+def test_the_parts_of_a_heterogeneous_job_are_not_taken_for_each_other(plugin, monkeypatch):
+    monkeypatch.setenv("SLURM_CONF", plugin.env["SLURM_CONF"])
+    plugin.configure()
+    plugin.slurm.occupy("-n32")
+    job_id = plugin.slurm.sbatch("-Jfirst", ":", "-Jsecond")
+    updates = CheckedUpdates(CommandQueue())
+    for part, boost in ((1, 500), (0, 900), (0, 0)):  # each changes which part squeue lists first
+        assert updates.send([Change(f"{job_id}+{part}", boost)], is_needed=True) == []
+    assert updates.damage == ""
+    assert sorted(plugin.slurm.field(job_id, "Name").split()) == ["first", "second"]
 
 
 def test_a_trial_is_sent_as_the_services_user_and_needs_no_job_of_its_own(
