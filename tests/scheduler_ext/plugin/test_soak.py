@@ -106,8 +106,7 @@ class Soak:
             self.owned[done.stdout.strip()] = Owned(user, comment, limit, time_min, lowest)
 
     def some_job(self, *states):
-        rows = [r for r in self.rows if r["State"] in states and r["ArrayJobID"] in self.owned]
-        if rows:
+        if rows := [row for row in self.rows if row["State"] in states]:
             row = self.random.choice(rows)
             return row["JobArrayID"], self.owned[row["ArrayJobID"]]
         return None, None
@@ -177,11 +176,11 @@ class Soak:
         self.check()
         assert set(self.slurm.run("sprio", "-h", "-o%S").stdout.split()) <= {"0"}
         for row in self.rows:
-            owned = self.owned.get(row["ArrayJobID"])
-            if owned and row["State"] == "PENDING" and not owned.time_min:
+            owned = self.owned[row["ArrayJobID"]]
+            if row["State"] == "PENDING" and not owned.time_min:
                 # Slurm itself gives a TimeMin to a job that has a deadline and no --time.
                 assert row["time_min"] in ((0,) if owned.limit else (0, 1)), row
-            if owned and owned.is_auto and row["State"] in ("PENDING", "RUNNING"):
+            if owned.is_auto and row["State"] in ("PENDING", "RUNNING"):
                 # Its owner may have moved it to a shorter partition just before it started.
                 allowed = MAX_MINUTES[row["Partition"]] if row["State"] == "RUNNING" else math.inf
                 assert row["limit"] >= min(owned.least(row["JobArrayID"]), allowed), row
@@ -209,12 +208,12 @@ class Soak:
         layout = ",".join(f"{name}:0|" for name in FIELDS)
         listing = self.slurm.run("squeue", "-hr", "-tall", f"--Format={layout}").stdout
         assert time.monotonic() - began < 30, "slurmctld is slow to answer"
-        self.rows = [dict(zip(FIELDS, line.split("|"), strict=False)) for line in listing.split()]
+        rows = (dict(zip(FIELDS, line.split("|"), strict=False)) for line in listing.split("\n"))
+        self.rows = [row for row in rows if row["ArrayJobID"] in self.owned]  # not earlier tests'
         for row in self.rows:
             row["limit"] = limit_s(row["TimeLimit"]) / 60
             row["time_min"] = 0 if row["MinTime"] == "N/A" else limit_s(row["MinTime"]) / 60
-            if owned := self.owned.get(row["ArrayJobID"]):
-                self.check_job(row, owned)
+            self.check_job(row, self.owned[row["ArrayJobID"]])
         assert not list(self.plugin.state.folder.glob("paused-*")), self.plugin.log.read_text()
         assert not self.plugin.process or self.plugin.process.poll() is None
 
@@ -256,7 +255,12 @@ def soak(plugin):
 
 def test_no_job_comes_to_harm(soak):
     end = time.monotonic() + 60 * MINUTES
+    has_soft_limits = soak.slurm.version >= (23, 11)
     while time.monotonic() < end:
+        soak.step()
+    # On a busy machine, a short run may not yet have met what it is there to check.
+    while not (soak.shortened and bool(soak.soft_limited) == has_soft_limits):
+        assert time.monotonic() < end + 900, soak.seen
         soak.step()
     soak.off()
     soak.check_what_scripts_were_told()
@@ -265,5 +269,3 @@ def test_no_job_comes_to_harm(soak):
         f" {len(soak.soft_limited)} ran with a soft limit, {len(soak.shortened)} shortened by auto;"
         f" {dict(soak.seen)}"
     )
-    assert soak.shortened
-    assert bool(soak.soft_limited) == (soak.slurm.version >= (23, 11))
