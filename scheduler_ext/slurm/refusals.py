@@ -3,10 +3,10 @@
 import re
 from typing import NamedTuple
 
-# scontrol names a job after the reason, and an array's tasks before it.
+# scontrol names a job after the reason, and an array's tasks before it: 7_1,3 or 7_[1,3].
 _ERROR_LINES = (
     re.compile(r"(?P<reason>.+) for job (?P<job_id>\d\S*)"),
-    re.compile(r"(?P<job_id>\d[\d_,+-]*): (?P<reason>.+)"),
+    re.compile(r"(?P<job_id>\d[\d_,+\[\]-]*): (?P<reason>.+)"),
 )
 _GONE = re.compile("Invalid job id|already finished|already complet", re.IGNORECASE)
 

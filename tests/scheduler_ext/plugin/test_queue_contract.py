@@ -7,6 +7,7 @@ from importlib.util import find_spec
 import pytest
 
 from ingest import Sacct, Store, ingest_live
+from scheduler_ext.slurm.arrays import first_task
 from scheduler_ext.slurm.binding import PyslurmAccounting, PyslurmQueue
 from scheduler_ext.slurm.queue import Change, CommandQueue
 from tests.slurm.cluster import wait_until
@@ -78,7 +79,8 @@ def test_an_edited_task_does_not_hide_in_its_array(slurm, queue):
 def test_refusals_are_reported_and_a_running_jobs_end_is_read(slurm, queue):
     ids = slurm.sbatch("-t5"), slurm.sbatch("-t5", "--array=1") + "_1"
     refusals = queue.update([Change(job_id, time_min=6) for job_id in ids])
-    assert [(job_id, "time-min" in why) for job_id, why in refusals] == [(one, True) for one in ids]
+    assert tuple(first_task(refusal.job_id) for refusal in refusals) == ids
+    assert all("time-min" in refusal.reason for refusal in refusals)
     (running,) = (job for job in queue.jobs() if job.running)
     assert running.end == pytest.approx(time.time() + 3600, abs=120)
     assert not running.was_requeued
