@@ -125,9 +125,7 @@ class Service:
         self._marks.take_in_spools(self._state.spool_folder)
         if self._marks:
             with self._step("queue", WalltimeError):
-                removals = self._keeper.refresh(self._policy).removals
-                urgent = [change for change in removals if change.time_min is not None]
-                self._keeper.send(Chosen(urgent), self._pause)
+                self._keeper.send(self._keeper.refresh(self._policy), self._pause)
 
     def poll(self) -> None:
         """A step that fails is tried again at the next poll; the others go on without it."""

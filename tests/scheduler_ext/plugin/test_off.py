@@ -44,6 +44,14 @@ def test_a_file_deleted_under_a_running_service_comes_back(plugin, marked, delet
     plugin.stop()
 
 
+def test_a_killed_service_that_restarts_in_shadow_takes_its_values_off(plugin, marked):
+    plugin.kill()
+    plugin.configure("shadow")
+    plugin.start()
+    plugin.settle()
+    assert is_clear(plugin, marked)
+
+
 def test_lost_marks_are_recovered_from_the_log_or_else_it_says_that_it_cannot_tell(plugin, marked):
     plugin.kill()
     plugin.state.marks_file.unlink()
