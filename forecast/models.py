@@ -2,15 +2,15 @@
 
 import json
 import os
-import tempfile
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, get_type_hints
+from typing import TYPE_CHECKING, Any, BinaryIO, get_type_hints
 
 from ingest import WalltimeError
+from ingest.atomic import DRAFT_SUFFIX, synced_draft, write_atomically
 
 if TYPE_CHECKING:
     from forecast.model import Model
@@ -44,17 +44,17 @@ class Models:
         about = {name: getattr(model, name) for name in _FACTS}
         about |= {"format": FORMAT, "features": FEATURE_NAMES}
         arrays = dict(item for part in _PARTS for item in _flatten(part, getattr(model, part)))
-        with self._draft() as (file, draft):
+
+        def write(file: BinaryIO) -> None:
             np.savez(file, allow_pickle=False, about=np.array(json.dumps(about).encode()), **arrays)
-            _make_durable(file)
+
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with synced_draft(self.folder / "model", write) as draft:
             return self._link_under_next_number(draft)
 
     def promote(self, version: int) -> None:
         self.check(version)
-        with self._draft() as (file, draft):
-            file.write(f"{version}\n".encode())
-            _make_durable(file)
-            draft.replace(self._pointer)
+        write_atomically(self._pointer, f"{version}\n")
 
     def current_version(self) -> int | None:
         try:
@@ -102,7 +102,7 @@ class Models:
 
     def remove_drafts(self, before: float) -> None:
         """What a killed run left half written."""
-        for draft in self.folder.glob("*.draft"):
+        for draft in self.folder.glob(f"*{DRAFT_SUFFIX}"):
             if draft.stat().st_mtime < before:
                 draft.unlink(missing_ok=True)
 
@@ -153,23 +153,6 @@ class Models:
                 yield np.lib.npyio.NpzFile(file, allow_pickle=False)
             except _DAMAGE as error:
                 raise WalltimeError(f"{path} is damaged ({error}): run `walltime train`") from None
-
-    @contextmanager
-    def _draft(self) -> Iterator[tuple[IO[bytes], Path]]:
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=self.folder, suffix=".draft", delete=False) as file:
-            try:
-                yield file, Path(file.name)
-            finally:
-                Path(file.name).unlink(missing_ok=True)
-        folder = os.open(self.folder, os.O_RDONLY)
-        os.fsync(folder)
-        os.close(folder)
-
-
-def _make_durable(file: IO[bytes]) -> None:
-    file.flush()
-    os.fsync(file.fileno())
 
 
 def _flatten(name: str, value: Any) -> Iterator[tuple[str, Any]]:
