@@ -72,13 +72,23 @@ def synced_draft(path: Path, content: Content, access: Access = PRIVATE) -> Iter
     try:
         with _create(draft, access) as file:
             _grant(file, access)
-            _write(file, content)
+            write_content(file, content)
             file.flush()
             os.fsync(file.fileno())
         yield draft
     finally:
         draft.unlink(missing_ok=True)
     _sync_folder(path.parent)
+
+
+def write_content(file: BinaryIO, content: Content) -> None:
+    """Write to a file that is open already. On its own, this is not atomic."""
+    if isinstance(content, str):
+        file.write(content.encode())
+    elif isinstance(content, bytes):
+        file.write(content)
+    else:
+        content(file)
 
 
 def _create(draft: Path, access: Access) -> BinaryIO:
@@ -93,15 +103,6 @@ def _grant(file: BinaryIO, access: Access) -> None:
             os.fchown(file.fileno(), access.uid, access.gid)
     if access.mode is not None and access.mode != stat.S_IMODE(os.fstat(file.fileno()).st_mode):
         os.fchmod(file.fileno(), access.mode)
-
-
-def _write(file: BinaryIO, content: Content) -> None:
-    if isinstance(content, str):
-        file.write(content.encode())
-    elif isinstance(content, bytes):
-        file.write(content)
-    else:
-        content(file)
 
 
 def _sync_folder(folder: Path) -> None:

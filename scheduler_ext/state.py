@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import forecast
 import ingest
 import policies
+from ingest.atomic import Access, write_atomically
 
 if TYPE_CHECKING:
     from scheduler_ext.config import Config
@@ -70,6 +71,13 @@ class State:
         if not path.exists():
             path.touch(mode=0o600)
             self._hand_over()
+        return path
+
+    def write_private(self, name: str, text: str) -> Path:
+        """Make or replace a file in the folder, atomically, that only its owner can read."""
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path = self.folder / name
+        write_atomically(path, text, Access.private_to_owner_of(self.folder))
         return path
 
     def private_folder(self, name: str) -> Path:

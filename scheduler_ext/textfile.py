@@ -1,9 +1,10 @@
 """Metrics files, for the textfile collector of Prometheus's node exporter."""
 
-import os
 from pathlib import Path
 
 from prometheus_client import CollectorRegistry, generate_latest
+
+from ingest.atomic import PRIVATE, PUBLIC, write_atomically
 
 
 def write_textfile(registry: CollectorRegistry, path: Path, state_folder: Path) -> None:
@@ -11,11 +12,5 @@ def write_textfile(registry: CollectorRegistry, path: Path, state_folder: Path) 
 
     Unlike with `write_to_textfile`, it has that mode from the moment it appears.
     """
-    draft = path.with_suffix(f".{os.getpid()}.draft")
-    try:
-        draft.touch(0o600)
-        draft.write_bytes(generate_latest(registry))
-        draft.chmod(0o600 if path.is_relative_to(state_folder) else 0o644)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    access = PRIVATE if path.is_relative_to(state_folder) else PUBLIC
+    write_atomically(path, generate_latest(registry), access)

@@ -15,6 +15,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from ingest import WalltimeError
+from ingest.atomic import PRIVATE, PUBLIC, write_atomically
 from scheduler_ext.service.guards import PROLOG_LINE
 from scheduler_ext.state import State
 
@@ -53,7 +54,10 @@ class Setup:
         self.state.folder.chmod(0o700)
         for file in self.files:
             if file.action != "keep":
-                _write_whole(file, 0o600 if file.path == self.state.config_file else 0o644)
+                file.path.parent.mkdir(parents=True, exist_ok=True)
+                access = PRIVATE if file.path == self.state.config_file else PUBLIC
+                # slurmctld loads a changed script at once, so it must never find half of one.
+                write_atomically(file.path, file.text, access)
         if os.geteuid() == 0:
             for path in (self.state.folder, *self.state.own_paths()):
                 os.lchown(path, self.user.pw_uid, self.user.pw_gid)
@@ -214,12 +218,3 @@ def _lua_string(path: Path) -> str:
 def _unit_word(word: str) -> str:
     plain = re.fullmatch(r"[\w/.:=-]+", word)
     return word if plain else json.dumps(word, ensure_ascii=False).replace("%", "%%")
-
-
-def _write_whole(file: PlannedFile, mode: int) -> None:
-    """slurmctld loads a changed script at once, so it must never find half of one."""
-    file.path.parent.mkdir(parents=True, exist_ok=True)
-    draft = file.path.with_name(f".{file.path.name}.new")
-    draft.write_text(file.text, "utf-8")
-    draft.chmod(mode)
-    draft.replace(file.path)

@@ -1,21 +1,25 @@
-"""Where a command's jobs come from, and where its tables go."""
+"""Where a command's jobs come from, and where its results go."""
 
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 import typer
 
 import forecast
 import ingest
+import policies
+from ingest.atomic import Access, Content, write_atomically, write_content
 from scheduler_ext.state import State
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _FORMULA = r"^([=+\-@\t\r])"
+_COMPRESSIONS = {".bz2": "bz2", ".gz": "gzip", ".lz4": "lz4", ".zst": "zstd"}
 
 
 def jobs_of(file: Path | None, state: State, newest: int | None = None) -> pd.DataFrame:
@@ -57,10 +61,43 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
     from pyarrow import csv
 
     if path.suffix.lower() == ".parquet":
-        table.to_parquet(path, index=False)
+        write_output(path, lambda file: table.to_parquet(file, index=False))
         return
     texts = [str(name) for name, kind in table.dtypes.items() if kind == "str"]
     safe = {name: table[name].str.replace(_FORMULA, r"'\1", regex=True) for name in texts}
-    with pa.output_stream(path) as file:  # compressed if the suffix says so
-        columns = pa.Table.from_pandas(table.assign(**safe), preserve_index=False)
-        csv.write_csv(columns, file, csv.WriteOptions(quoting_header="none"))
+    columns = pa.Table.from_pandas(table.assign(**safe), preserve_index=False)
+
+    def write_csv(file: BinaryIO) -> None:
+        # Arrow closes the file that it is given, so it gets a descriptor of its own.
+        with (
+            os.fdopen(os.dup(file.fileno()), "wb") as duplicate,
+            pa.output_stream(duplicate, compression=_COMPRESSIONS.get(path.suffix)) as stream,
+        ):
+            csv.write_csv(columns, stream, csv.WriteOptions(quoting_header="none"))
+
+    write_output(path, write_csv)
+
+
+def write_output(path: Path, content: Content) -> None:
+    """Write a file that the user has named, atomically wherever a rename can replace it.
+
+    A pipe, a device, a link and another user's file must stay what they are, and a folder may take
+    no new files. In those cases the content is written in place.
+    """
+    is_special = path.is_symlink() or (path.exists() and not path.is_file())
+    is_anothers = path.exists() and os.geteuid() not in (0, path.stat().st_uid)
+    if is_special or is_anothers or not os.access(path.parent, os.W_OK):
+        with path.open("wb") as file:
+            write_content(file, content)
+    else:
+        write_atomically(path, content, Access.like(path))
+
+
+def write_policy(policy: policies.Policy, path: Path) -> bool:
+    """Return False where the file says the same already: it then keeps its comments."""
+    with suppress(ingest.WalltimeError):
+        if path.is_file() and policies.Policy.load(path) == policy:
+            return False
+    # The service may be reading this very file, so it is never written in place.
+    write_atomically(path, policy.to_toml(), Access.like(path))
+    return True

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from scheduler_ext.cli.files import check_output, jobs_of
+from scheduler_ext.cli.files import check_output, jobs_of, write_output
 from scheduler_ext.cli.options import (
     LARGEST_COUNT,
     JsonOption,
@@ -129,7 +129,7 @@ def report(
     model = state.models().load() if versions and serving(state.models()) else None
     with progress_bar("Reporting") as progress:
         findings = examine(jobs, state, machine, model, versions, newest, progress)
-    output.write_text(render_page(findings, anonymous), "utf-8")
+    write_output(output, render_page(findings, anonymous))
     done = {"verdict": findings.verdict, "jobs": findings.jobs, "report": str(output.absolute())}
     typer.echo(json.dumps(done) if as_json else f"{findings.verdict}\nThe report is {output}")
 

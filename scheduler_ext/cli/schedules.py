@@ -11,7 +11,7 @@ import typer
 
 import ingest
 import policies
-from scheduler_ext.cli.files import check_output, jobs_of, write_table
+from scheduler_ext.cli.files import check_output, jobs_of, write_policy, write_table
 from scheduler_ext.cli.options import (
     LARGEST_COUNT,
     JsonOption,
@@ -112,7 +112,7 @@ def replay(
 ) -> None:
     """Re-run the schedule with and without the policy, and compare."""
     from policies.replay.comparison import SHAKES
-    from scheduler_ext import schedule_text
+    from scheduler_ext.cli import schedule_text
 
     state = State()
     check_output(schedule, file)
@@ -201,7 +201,7 @@ def tune(
 ) -> None:
     """Search for a better policy by replay, and write the chosen one. Run it again to resume."""
     from policies.replay.simulation import THREADS
-    from scheduler_ext import schedule_text
+    from scheduler_ext.cli import schedule_text
 
     options = _sbatch_options(sbatch or []) if on_slurm or sbatch else None
     state = State()
@@ -223,8 +223,8 @@ def tune(
             workers=policies.Workers(workers or THREADS, options),
             progress=progress,
         )
-    written = schedule_text.write_policy(tuning.chosen.policy, output)
-    schedule_text.replace_text(state.private_file("tuning.json"), tuning.model_dump_json())
+    written = write_policy(tuning.chosen.policy, output)
+    state.write_private("tuning.json", tuning.model_dump_json())
     if as_json:
         typer.echo(tuning.model_dump_json())
     else:

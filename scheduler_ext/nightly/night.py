@@ -121,9 +121,7 @@ def _write_report(state: State, jobs: pd.DataFrame, model: Model | None, live: b
     with suppress(WalltimeError):  # the page then says that it went by the jobs alone
         cluster = read_cluster() if live else None
     findings = examine(jobs, state, cluster, model, versions.list_versions(state.models()))
-    draft = state.private_file(".report.html.draft")
-    draft.write_text(render_page(findings), "utf-8")
-    return draft.replace(state.folder / "report.html")
+    return state.write_private("report.html", render_page(findings))
 
 
 def _sound_model(models: Models, warn: Say) -> Model | None:

@@ -1,7 +1,6 @@
 """Which values on queued jobs are ours. Slurm cannot tell, so we write them down first."""
 
 import json
-import os
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Annotated, Final, Literal, NamedTuple
 from pydantic import BaseModel, Field
 
 from ingest import WalltimeError, Wishes
+from ingest.atomic import Access, write_atomically
 from policies.auto_limits import steps_s
 from scheduler_ext.service.spool import (
     AutoJob,
@@ -184,14 +184,9 @@ class Marks:
             "shortened": self.shortened,
             "auto_jobs": sorted(self.auto_jobs),
         }
-        draft = self._path.with_suffix(".new")
-        with open(draft, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-            file.write(json.dumps(content))
-            file.flush()
-            os.fsync(file.fileno())
-            if os.geteuid() == 0:  # after root's `walltime off`, the service must still read it
-                os.fchown(file.fileno(), self._path.parent.stat().st_uid, -1)
-        draft.replace(self._path)
+        # After root's `walltime off`, the service must still be able to read the file.
+        access = Access.private_to_owner_of(self._path.parent)
+        write_atomically(self._path, json.dumps(content), access)
         self._written = self._state()
         self.loss = ""
 

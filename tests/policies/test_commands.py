@@ -12,8 +12,8 @@ import pytest
 from ingest import WalltimeError, read_jobs, synthetic_history, write_sacct
 from policies import Cluster, Goal, Policy, Workers, tune
 from policies.tuning.trials import Bench
+from scheduler_ext.cli.files import write_policy
 from scheduler_ext.live_cluster import read_cluster, soft_limits_of
-from scheduler_ext.schedule_text import write_policy
 from tests.policies.logs import table
 from tests.policies.test_closed_loop import END, QUICK
 from tests.slurm.cluster import require, wait_until

@@ -1,16 +1,13 @@
-"""A replay's comparison and a search's result, for the terminal and for files."""
+"""A replay's comparison and a search's result, for the terminal."""
 
 import json
-import shutil
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import asdict, fields
 from pathlib import Path
 
 from rich.console import Console
 
-from ingest import WalltimeError
-from policies import LABELS, Comparison, Figures, Group, Policy, Tuning
+from policies import LABELS, Comparison, Figures, Group, Tuning
 from scheduler_ext.cli.terminal import print_table
 
 _HEADINGS = ("Mean\nslowdown", "Mean\nwait", "p99\nwait", "Longest\nwait", "Area\nwait", "Busy")
@@ -84,29 +81,6 @@ def print_tuning(tuning: Tuning, output: Path, written: bool, state_folder: Path
             f"  policy_file = {json.dumps(output.name, ensure_ascii=False)}",
             soft_wrap=True,
         )
-
-
-def write_policy(policy: Policy, path: Path) -> bool:
-    """False where the file says the same already: it then keeps its comments."""
-    with suppress(WalltimeError):
-        if path.is_file() and Policy.load(path) == policy:
-            return False
-    replace_text(path, policy.to_toml())
-    return True
-
-
-def replace_text(path: Path, text: str) -> None:
-    """A running service, or a full disk, never meets half a file."""
-    draft = path.with_name(f".{path.name}.draft")
-    try:
-        if path.is_file():
-            shutil.copy(path, draft)  # for its permissions
-            with suppress(PermissionError):  # root must leave it to the service's user
-                shutil.chown(draft, path.stat().st_uid, path.stat().st_gid)
-        draft.write_text(text, encoding="utf-8")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _cells(figures: Figures) -> list[str]:
