@@ -1,9 +1,7 @@
 """Slurm's accounting, asked through `sacct`."""
 
-import os
 import re
 import secrets
-import subprocess
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -16,6 +14,7 @@ from ingest.errors import WalltimeError
 from ingest.records.clock import Clock
 from ingest.records.conversion import convert
 from ingest.records.fields import WANTED, check_fields, field_named
+from ingest.slurm_command import NoAnswerError, NotInstalledError, run_slurm
 from ingest.spellings import ENDED_STATES
 from ingest.tally import Tally
 
@@ -79,29 +78,20 @@ def _window(since: float, until: float) -> tuple[str, str]:
 
 def _reply(*options: str) -> bytes:
     """Whole, so that nothing is stored from a call that fails halfway."""
-    environment = {name: text for name, text in os.environ.items() if not name.startswith("SACCT_")}
-    environment |= {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
     try:
-        done = subprocess.run(
-            ["sacct", *options],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            env=environment,
-            timeout=_TIMEOUT_S,
-            check=False,
-        )
-    except FileNotFoundError:
+        done = run_slurm("sacct", *options, timeout_s=_TIMEOUT_S)
+    except NotInstalledError:
         raise WalltimeError(
             "sacct is not on the PATH. Run this where Slurm is installed, or name an export: "
             "walltime ingest FILE"
         ) from None
-    except subprocess.TimeoutExpired:
-        raise WalltimeError(f"sacct gave no answer in {_TIMEOUT_S} s. Check slurmdbd") from None
-    complaint = " ".join(done.stderr.decode(errors="replace").split())
+    except NoAnswerError as error:
+        raise WalltimeError(f"{error}. Check slurmdbd") from None
+    complaint = " ".join(done.stderr.split())
     # sacct can report a lost connection, print what it has, and still exit with 0.
     if done.returncode or _LOST.search(complaint):
         raise WalltimeError(
             f"sacct failed: {complaint[:400] or f'exit status {done.returncode}'}. "
             "Check that slurmdbd answers; the next ingest will catch up"
         )
-    return done.stdout
+    return done.stdout_bytes

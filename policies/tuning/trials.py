@@ -1,18 +1,17 @@
-"""Replays of candidate policies with the same models, on local cores or as Slurm jobs."""
+"""Replays of candidate policies with the same models, several at a time."""
 
-import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from forecast import Model, Models, Settings
-from ingest import History, WalltimeError
+from ingest import History
 from policies.policy import Policy
 from policies.replay.closed_loop import Progress, replay_learning, replay_with_models
 from policies.replay.cluster import Cluster, Scheduler
@@ -72,58 +71,12 @@ class Bench:
 
 @dataclass(frozen=True, slots=True)
 class Workers:
+    """Runs trials on local cores. A subclass may run them elsewhere."""
+
     count: int = THREADS  # trials at a time
-    sbatch_options: Mapping[str, str] | None = None  # None: local cores
 
     def try_out(
         self, bench: Bench, policies: Sequence[Policy], seeds: Sequence[int], until: int
     ) -> Iterator[Figures]:
-        if self.sbatch_options is not None:
-            yield from self._on_slurm(bench, policies, seeds, until, dict(self.sbatch_options))
-            return
         with ThreadPoolExecutor(self.count) as threads:
             yield from threads.map(lambda policy: bench.try_out(policy, seeds, until), policies)
-
-    def _on_slurm(
-        self,
-        bench: Bench,
-        policies: Sequence[Policy],
-        seeds: Sequence[int],
-        until: int,
-        options: dict[str, Any],
-    ) -> Iterator[Figures]:
-        import submitit
-
-        logs, jobs = bench.folder / "slurm", []
-        try:
-            executor = submitit.SlurmExecutor(logs)
-            executor.update_parameters(
-                job_name="walltime-tune",
-                time=30,
-                mem="4G",
-                wckey=None,
-                additional_parameters=options,
-            )
-            with executor.batch():
-                arguments = (bench.folder, bench.workload.scheduler, seeds, until)
-                jobs = [executor.submit(_trial_job, one.to_toml(), *arguments) for one in policies]
-            for job in jobs:
-                yield job.result()
-            jobs = []
-        except RuntimeError as error:
-            raise WalltimeError(
-                f"a trial failed on Slurm: {' '.join(str(error).split()):.300}. Its logs are in "
-                f"{logs}; compute nodes must see that folder and this installation"
-            ) from error
-        finally:
-            for job in jobs:
-                if hasattr(job, "job_id"):  # it was submitted
-                    job.cancel(check=False)
-
-
-def _trial_job(
-    policy: str, folder: Path, scheduler: Scheduler, seeds: Sequence[int], until: int
-) -> Figures:
-    return Bench.load(folder, scheduler).try_out(
-        Policy.model_validate(tomllib.loads(policy)), seeds, until
-    )

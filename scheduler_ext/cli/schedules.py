@@ -203,7 +203,7 @@ def tune(
     from policies.replay.simulation import THREADS
     from scheduler_ext.cli import schedule_text
 
-    options = _sbatch_options(sbatch or []) if on_slurm or sbatch else None
+    runner = _workers(workers or THREADS, on_slurm, sbatch or [])
     state = State()
     check_output(output, file)
     machine, current = cluster_of(cluster, size, file), _policy(policy, state)
@@ -220,7 +220,7 @@ def tune(
             scheduler=cast("Scheduler", scheduler.value),
             trials=trials,
             growing=file is None,
-            workers=policies.Workers(workers or THREADS, options),
+            workers=runner,
             progress=progress,
         )
     written = write_policy(tuning.chosen.policy, output)
@@ -264,6 +264,14 @@ def _with_soft_limits(
         return cluster
     cluster = cluster or policies.Cluster(size=peak_use(jobs))
     return cluster.model_copy(update={"soft_limits": choice.value})
+
+
+def _workers(count: int, on_slurm: bool, sbatch: list[str]) -> policies.Workers:
+    if not (on_slurm or sbatch):
+        return policies.Workers(count)
+    from scheduler_ext.slurm.workers import SlurmWorkers
+
+    return SlurmWorkers(count, _sbatch_options(sbatch))
 
 
 def _sbatch_options(words: list[str]) -> dict[str, str]:

@@ -2,12 +2,11 @@
 
 import json
 import re
-import subprocess
 from collections.abc import Sequence
 from typing import Any
 
 from ingest import WalltimeError
-from scheduler_ext.slurm.commands import TIMEOUT_S
+from ingest.slurm_command import run_slurm
 
 JSON_WISH = "walltime=explain,json"
 
@@ -23,17 +22,9 @@ def ask_through_sbatch(
     first = options.index(":") if ":" in options else len(options)
     loud = [option for option in options[:first] if option not in ("-Q", "--quiet")]
     command = ["sbatch", "--test-only", *loud, f"--comment={comment} {JSON_WISH}", *options[first:]]
-    try:
-        errors = subprocess.run(
-            command if script in ("", "-") else [*command, "--", script],
-            stdin=None if script == "-" else subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=TIMEOUT_S,
-        ).stderr
-    except subprocess.TimeoutExpired:
-        raise WalltimeError(f"sbatch gave no answer in {TIMEOUT_S} s") from None
+    if script not in ("", "-"):
+        command += ["--", script]
+    errors = run_slurm(*command, stdin=None if script == "-" else "", personal_settings=True).stderr
     if found := re.search(r"(?m)walltime: (\{.*\})$", errors):
         return json.loads(found[1])
     if complaints := [line for line in errors.splitlines() if " to start at " not in line]:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 
 from ingest import WalltimeError, Wishes
 from ingest.atomic import Access, write_atomically
+from ingest.slurm_command import TIMEOUT_S
 from policies.auto_limits import steps_s
 from scheduler_ext.service.spool import (
     AutoJob,
@@ -19,7 +20,6 @@ from scheduler_ext.service.spool import (
     read_spool,
     spool_files,
 )
-from scheduler_ext.slurm.commands import TIMEOUT_S
 from scheduler_ext.slurm.queue import QueuedJob
 
 SITE_FACTOR: Final = "site_factor"

@@ -1,1 +1,1 @@
-"""The live plugin's one boundary to Slurm. Nothing here loads a numerical library at import."""
+"""The boundary to Slurm: its queue, its set-up, our updates, and the jobs that we submit."""

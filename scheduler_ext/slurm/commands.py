@@ -1,56 +1,25 @@
-"""Runs Slurm's commands, and reads the few shapes that their output takes."""
+"""Asks Slurm's commands, and reads the few shapes that their output takes."""
 
 import math
-import os
-import pwd
 import re
 import secrets
-import subprocess
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from ingest import WalltimeError, spellings
+from ingest.slurm_command import TIMEOUT_S, run_slurm
 
-TIMEOUT_S = 60
 JOBS_IN_A_CALL = 1000  # of sacct
 _SACCT_TIMEOUT_S = 5
-# These would filter or reshape the output, or send the question to another cluster.
-_PERSONAL_SETTINGS = ("SQUEUE_", "SPRIO_", "SINFO_", "SCONTROL_", "SACCT_", "SLURM_CLUSTERS")
 
 
 def run(*command: str, check: bool = True, timeout_s: float = TIMEOUT_S) -> str:
     """The command's output."""
-    done = attempt(*command, timeout_s=timeout_s)
+    done = run_slurm(*command, timeout_s=timeout_s)
     if check and done.returncode:
         said = " ".join((done.stderr or done.stdout).split())
         raise WalltimeError(f"{command[0]} failed: {said:.300}")
     return done.stdout
-
-
-def attempt(
-    *command: str,
-    script: str = "",
-    user: pwd.struct_passwd | None = None,
-    timeout_s: float = TIMEOUT_S,
-) -> subprocess.CompletedProcess[str]:
-    """Run a command that may fail. `script` is its standard input; only root may name a `user`."""
-    kept = {key: text for key, text in os.environ.items() if not key.startswith(_PERSONAL_SETTINGS)}
-    try:
-        return subprocess.run(
-            command,
-            input=script,
-            capture_output=True,
-            encoding="utf-8",
-            errors="surrogateescape",
-            timeout=timeout_s,
-            user=user.pw_uid if user else None,
-            group=user.pw_gid if user else None,
-            env=kept | {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"},
-        )
-    except FileNotFoundError:
-        raise WalltimeError(f"{command[0]} is not on PATH: is Slurm installed here?") from None
-    except subprocess.TimeoutExpired:
-        raise WalltimeError(f"{command[0]} gave no answer in {timeout_s} s") from None
 
 
 def squeue(fields: Sequence[str], *options: str) -> Iterator[dict[str, str]]:

@@ -6,12 +6,12 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from subprocess import CompletedProcess
 from typing import Protocol
 
 from ingest import spellings
+from ingest.slurm_command import Finished, run_slurm
 from scheduler_ext.slurm.arrays import as_scontrol_takes_it, count_tasks, joined_ids
-from scheduler_ext.slurm.commands import attempt, duration_s, number, run, squeue
+from scheduler_ext.slurm.commands import duration_s, number, run, squeue
 from scheduler_ext.slurm.refusals import Refusal, read_refusals
 
 _FIELDS = (
@@ -144,9 +144,9 @@ class CommandQueue:
                 [change for change in changes if change.owner == owner], f"--uid={owner}"
             )
 
-    def _scontrol(self, changes: Sequence[Change], *options: str) -> CompletedProcess[str]:
+    def _scontrol(self, changes: Sequence[Change], *options: str) -> Finished:
         script = "".join(map(_update_line, changes))
-        return attempt("scontrol", *options, script=script, user=self._user)
+        return run_slurm("scontrol", *options, stdin=script, user=self._user)
 
 
 def read_site_factors() -> dict[int, int]:

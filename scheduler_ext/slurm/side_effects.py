@@ -9,8 +9,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from ingest import WalltimeError
+from ingest.slurm_command import run_slurm
 from scheduler_ext.slurm.arrays import as_scontrol_takes_it, first_task
-from scheduler_ext.slurm.commands import attempt, squeue
+from scheduler_ext.slurm.commands import squeue
 from scheduler_ext.slurm.queue import Change, Queue
 from scheduler_ext.slurm.refusals import Refusal
 
@@ -78,7 +79,7 @@ class CheckedUpdates:
         ]
         if settings:
             job_id = as_scontrol_takes_it(change.job_id)
-            attempt("scontrol", "update", f"JobId={job_id}", *settings, user=self._user)
+            run_slurm("scontrol", "update", f"JobId={job_id}", *settings, user=self._user)
 
 
 def _read(change: Change) -> dict[str, str]:

@@ -5,7 +5,7 @@ import pwd
 import time
 from dataclasses import dataclass
 
-from scheduler_ext.slurm.commands import attempt
+from ingest.slurm_command import run_slurm
 from scheduler_ext.slurm.queue import Change, CommandQueue
 from scheduler_ext.slurm.side_effects import CheckedUpdates
 
@@ -35,7 +35,7 @@ class Trial:
 def try_updates(user: pwd.struct_passwd | None = None) -> Trial:
     """Update a held job of our own, as `user` if root names one, and cancel it."""
     updates = CheckedUpdates(CommandQueue(user), user)
-    submitted = attempt(*_HELD_JOB)
+    submitted = run_slurm(*_HELD_JOB)
     if submitted.returncode:  # SlurmUser often has no association
         return _try_on_a_running_job(updates, " ".join(submitted.stderr.split()))
     job_id = submitted.stdout.strip().partition(";")[0]
@@ -43,7 +43,7 @@ def try_updates(user: pwd.struct_passwd | None = None) -> Trial:
         against_limits = _objection(Change(job_id, limit_s=120), updates)
         return Trial(against_limits, _objection(Change(job_id, site_factor=1), updates))
     finally:
-        attempt("scancel", job_id)
+        run_slurm("scancel", job_id)
 
 
 def _try_on_a_running_job(updates: CheckedUpdates, why_not_submitted: str) -> Trial:

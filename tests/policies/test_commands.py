@@ -14,6 +14,7 @@ from policies import Cluster, Goal, Policy, Workers, tune
 from policies.tuning.trials import Bench
 from scheduler_ext.cli.files import write_policy
 from scheduler_ext.live_cluster import read_cluster, soft_limits_of
+from scheduler_ext.slurm.workers import SlurmWorkers
 from tests.policies.logs import table
 from tests.policies.test_closed_loop import END, QUICK
 from tests.slurm.cluster import require, wait_until
@@ -186,7 +187,7 @@ def test_trials_on_slurm_give_what_local_ones_do(slurm, log):
     jobs, folder = read_jobs(log).jobs, slurm.work / "tuning"
 
     def search(name, options):
-        workers = Workers(2, options)
+        workers = SlurmWorkers(2, options) if options else Workers(2)
         return tune(
             jobs, folder / name, POOL, settings=QUICK, goal=UNLIMITED, trials=2, workers=workers
         )
