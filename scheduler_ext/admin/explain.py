@@ -9,9 +9,9 @@ from typing import Any
 
 from ingest import WalltimeError
 from scheduler_ext.config import Stage
-from scheduler_ext.service.decisions import LIMIT_RAISED, DecisionLog, QueueDecision
-from scheduler_ext.service.log_file import FILE_NAME
-from scheduler_ext.service.spool import Answer
+from scheduler_ext.journal.decisions import LIMIT_RAISED, DecisionLog, QueueDecision
+from scheduler_ext.journal.log_file import FILE_NAME
+from scheduler_ext.journal.spool import Answer
 from scheduler_ext.state import State
 
 _APPLIED = {

@@ -8,7 +8,8 @@ from ingest import WalltimeError
 from policies import Policy
 from scheduler_ext.admin.check import Check, Status, verdict
 from scheduler_ext.config import Config, Stage
-from scheduler_ext.service.guards import (
+from scheduler_ext.journal.marks import Marks
+from scheduler_ext.safety.guards import (
     PROLOG_LINE,
     SOFT_LIMITS_SINCE,
     against_boosts,
@@ -16,9 +17,8 @@ from scheduler_ext.service.guards import (
     has_prolog,
     time_min_is_soft,
 )
-from scheduler_ext.service.marks import Marks
+from scheduler_ext.safety.time_min import OwnValues, own_values
 from scheduler_ext.service.pauses import read_pauses
-from scheduler_ext.service.time_min import OwnValues, own_values
 from scheduler_ext.slurm.limits import Limits
 from scheduler_ext.slurm.priorities import priority_scale
 from scheduler_ext.slurm.site import Site

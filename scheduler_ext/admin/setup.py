@@ -16,7 +16,7 @@ from pathlib import Path
 
 from ingest import WalltimeError
 from ingest.atomic import PRIVATE, PUBLIC, write_atomically
-from scheduler_ext.service.guards import PROLOG_LINE
+from scheduler_ext.safety.guards import PROLOG_LINE
 from scheduler_ext.state import State
 
 _OURS = "Written by `walltime setup`: edits here will be lost"

@@ -11,7 +11,8 @@ from typing import Annotated
 import typer
 
 from scheduler_ext.cli.options import JsonOption, StateOption
-from scheduler_ext.state import SYSTEM_FOLDER, State
+from scheduler_ext.state import State
+from scheduler_ext.state_folder import SYSTEM_FOLDER
 
 commands = typer.Typer()
 

@@ -41,9 +41,11 @@ def nightly(
 ) -> None:
     """Ingest, train, check, promote and report: the one line for cron."""
     from scheduler_ext.nightly.night import run_night
+    from scheduler_ext.nightly_report import write_report
 
     talks = (verbose or sys.stdout.isatty()) and not as_json
-    night = run_night(State(), files or (), with_report, typer.echo if talks else _ignore, _warn)
+    report = write_report if with_report else None
+    night = run_night(State(), files or (), report, typer.echo if talks else _ignore, _warn)
     if as_json:
         typer.echo(json.dumps(asdict(night)))
 

@@ -15,10 +15,10 @@ from scheduler_ext.hook.auto import AutoRules, as_auto_job
 from scheduler_ext.hook.protocol import Action, Question, Reply
 from scheduler_ext.hook.recent import RecentAdvice
 from scheduler_ext.hook.submission import Submission, resolve
-from scheduler_ext.service.guards import JobGuard
-from scheduler_ext.service.live_model import ModelSnapshot
-from scheduler_ext.service.marks import Marks
-from scheduler_ext.service.spool import Answer, AutoJob, LimitEdit, Outcome
+from scheduler_ext.journal.marks import Marks
+from scheduler_ext.journal.spool import Answer, AutoJob, LimitEdit, Outcome
+from scheduler_ext.live_model import ModelSnapshot
+from scheduler_ext.safety.guards import JobGuard
 
 _NEW_LIMIT = (Verdict.SHORTEN, Verdict.EXTEND, Verdict.SET)
 _AUTO_KEPT = "walltime=auto left the time limit as it is"

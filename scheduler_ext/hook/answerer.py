@@ -24,7 +24,7 @@ from pathlib import Path
 from ingest import WalltimeError
 from scheduler_ext.hook.advisor import Advisor
 from scheduler_ext.hook.protocol import Action, Question, Reply, option_file, read_question
-from scheduler_ext.service.spool import Entry, Spool, as_row
+from scheduler_ext.journal.spool import Entry, Spool, as_row
 
 STALE_S = 3600  # after this long without a replacement, what a fork knows is of no use
 _CLIENT_TIMEOUT_S = 0.05

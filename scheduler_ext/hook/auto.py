@@ -9,8 +9,8 @@ from forecast import Forecast
 from policies.auto_limits import AutoLimit, first_limit, longest_silence_s
 from scheduler_ext.hook.recent import RecentAutoJobs, kind_of
 from scheduler_ext.hook.submission import Submission
-from scheduler_ext.service.guards import JobGuard
-from scheduler_ext.service.spool import AutoJob
+from scheduler_ext.journal.spool import AutoJob
+from scheduler_ext.safety.guards import JobGuard
 from scheduler_ext.slurm.queue import QueuedJob
 
 

@@ -8,10 +8,10 @@ import math
 from scheduler_ext.config import LONGEST_GUARDED_PERIOD_S, Config
 from scheduler_ext.hook.protocol import Action, Question, Reply
 from scheduler_ext.hook.submission import Submission, number_in
-from scheduler_ext.service.guards import JobGuard
-from scheduler_ext.service.marks import TIME_MIN, Marks
-from scheduler_ext.service.spool import LimitEdit
-from scheduler_ext.service.time_min import OwnValues, own_values
+from scheduler_ext.journal.marks import TIME_MIN, Marks
+from scheduler_ext.journal.spool import LimitEdit
+from scheduler_ext.safety.guards import JobGuard
+from scheduler_ext.safety.time_min import OwnValues, own_values
 
 _POLL_AND_UPDATE_S = 5
 

@@ -6,8 +6,8 @@ import zlib
 import numpy as np
 
 from ingest.history.keys import name_stem
-from scheduler_ext.service.marks import LONGEST_SUBMIT_LAG_S
-from scheduler_ext.service.spool import AutoJob
+from scheduler_ext.journal.marks import LONGEST_SUBMIT_LAG_S
+from scheduler_ext.journal.spool import AutoJob
 
 DAY_S = 86_400
 

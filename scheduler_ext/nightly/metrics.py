@@ -1,19 +1,14 @@
 """How the last night went, for the textfile collector of Prometheus's node exporter."""
 
-from __future__ import annotations
-
 import time
-from typing import TYPE_CHECKING
 
 from prometheus_client import CollectorRegistry, Gauge
 
 from scheduler_ext.nightly.check import Check
+from scheduler_ext.nightly.outcome import Night
 from scheduler_ext.nightly.versions import Version, list_versions
 from scheduler_ext.state import State
 from scheduler_ext.textfile import write_textfile
-
-if TYPE_CHECKING:
-    from scheduler_ext.nightly.night import Night
 
 
 def write_metrics(state: State, night: Night, succeeded: bool) -> None:

@@ -4,7 +4,7 @@ import fcntl
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pandas as pd
@@ -16,36 +16,30 @@ from ingest import WalltimeError
 from scheduler_ext.nightly import versions
 from scheduler_ext.nightly.check import Check
 from scheduler_ext.nightly.metrics import write_metrics
+from scheduler_ext.nightly.outcome import Night
 from scheduler_ext.nightly.promotion import check_candidate, jobs_to_check_on
 from scheduler_ext.state import State
 
 Say = Callable[[str], None]
+# It is given the state, the jobs, the serving model, and whether the jobs came from accounting.
+WriteReport = Callable[[State, pd.DataFrame, Model | None, bool], Path]
 
 
-@dataclass(slots=True)
-class Night:
-    """What a run has done so far."""
-
-    new_jobs: int | None = None
-    rows_set_aside: int | None = None
-    check: Check | None = None
-    promoted: int | None = None
-    report: str | None = None
-    seconds: float = 0
-
-
-def run_night(state: State, files: Sequence[Path], with_report: bool, say: Say, warn: Say) -> Night:
+def run_night(
+    state: State, files: Sequence[Path], write_report: WriteReport | None, say: Say, warn: Say
+) -> Night:
     """Raises WalltimeError on any failure, a refused model included.
 
     Args:
         files: To ingest in place of live accounting.
+        write_report: Is called once the model is settled. None leaves the report as it is.
         say: Is told of each step that is done.
         warn: Is told what an admin must know even if the run succeeds.
     """
     night, began = Night(), time.monotonic()
     with _shortages_explained(state), _alone(state):
         try:
-            _work(state, files, with_report, night, say, warn)
+            _work(state, files, write_report, night, say, warn)
         except BaseException:
             night.seconds = time.monotonic() - began
             with suppress(OSError, WalltimeError):  # the first fault is the one to tell
@@ -57,7 +51,12 @@ def run_night(state: State, files: Sequence[Path], with_report: bool, say: Say, 
 
 
 def _work(
-    state: State, files: Sequence[Path], with_report: bool, night: Night, say: Say, warn: Say
+    state: State,
+    files: Sequence[Path],
+    write_report: WriteReport | None,
+    night: Night,
+    say: Say,
+    warn: Say,
 ) -> None:
     models, store, settings = state.models(), state.store(), state.settings
     current = _sound_model(models, warn)
@@ -93,8 +92,8 @@ def _work(
         say(f"Promoted model {saved}, refitted on all {model.jobs:,} jobs. {night.check.summary}")
     versions.prune(models)
 
-    if with_report:
-        night.report = str(_write_report(state, jobs, current, live=not files))
+    if write_report:
+        night.report = str(write_report(state, jobs, current, not files))
         say(f"The report is {night.report}")
     if refusal := night.check.refusal:
         stays = f"Model {version} stays" if current else "There is no model yet"
@@ -110,18 +109,6 @@ def _candidate(
     """One that passes is refitted on everything. One that does not is kept as it was."""
     check, candidate = check_candidate(jobs, settings, version, current)
     return check, candidate if candidate and check.refusal else forecast.train(jobs, settings)
-
-
-def _write_report(state: State, jobs: pd.DataFrame, model: Model | None, live: bool) -> Path:
-    from scheduler_ext.live_cluster import read_cluster
-    from scheduler_ext.report.findings import examine
-    from scheduler_ext.report.page import render_page
-
-    cluster = None
-    with suppress(WalltimeError):  # the page then says that it went by the jobs alone
-        cluster = read_cluster() if live else None
-    findings = examine(jobs, state, cluster, model, versions.list_versions(state.models()))
-    return state.write_private("report.html", render_page(findings))
 
 
 def _sound_model(models: Models, warn: Say) -> Model | None:

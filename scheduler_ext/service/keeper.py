@@ -7,16 +7,16 @@ from collections.abc import Callable, Sequence
 
 from policies import Policy
 from scheduler_ext.config import LONGEST_GUARDED_PERIOD_S, Config, Stage
-from scheduler_ext.service.decisions import LIMIT_RAISED, SUBMIT_LAG_S, DecisionLog, QueueDecision
-from scheduler_ext.service.guards import against_boosts, time_min_is_soft
+from scheduler_ext.journal.decisions import LIMIT_RAISED, SUBMIT_LAG_S, DecisionLog, QueueDecision
+from scheduler_ext.journal.marks import IN_FLIGHT_S, Marks
+from scheduler_ext.live_model import LiveModel
+from scheduler_ext.safety.guards import against_boosts, time_min_is_soft
+from scheduler_ext.safety.time_min import TimeMinRules, own_values
 from scheduler_ext.service.hard_limits import Raise, auto_raises, cuts_by_slurm
-from scheduler_ext.service.live_model import LiveModel
-from scheduler_ext.service.marks import IN_FLIGHT_S, Marks
 from scheduler_ext.service.metrics import Metrics
 from scheduler_ext.service.pauses import Pause
 from scheduler_ext.service.planner import Plan, Planner, Wanted
 from scheduler_ext.service.sender import Sender
-from scheduler_ext.service.time_min import TimeMinRules, own_values
 from scheduler_ext.service.updater import Chosen, Updater
 from scheduler_ext.service.view import View, look
 from scheduler_ext.slurm.limits import Limits, read_limits

@@ -17,14 +17,14 @@ from scheduler_ext.hook.advisor import Advisor
 from scheduler_ext.hook.answerer import Answerers
 from scheduler_ext.hook.auto import AutoRules, count_open_jobs
 from scheduler_ext.hook.recent import DAY_S, RecentAdvice, RecentAutoJobs
-from scheduler_ext.service.decisions import DecisionLog
+from scheduler_ext.journal.decisions import DecisionLog
+from scheduler_ext.journal.marks import Marks
+from scheduler_ext.live_model import LiveModel
+from scheduler_ext.safety.time_min import OwnValues, own_values
 from scheduler_ext.service.ingest_process import IngestProcess
 from scheduler_ext.service.keeper import QueueKeeper
-from scheduler_ext.service.live_model import LiveModel
 from scheduler_ext.service.lock import ServiceLock
-from scheduler_ext.service.marks import Marks
 from scheduler_ext.service.metrics import Metrics
-from scheduler_ext.service.time_min import OwnValues, own_values
 from scheduler_ext.service.updater import Chosen
 from scheduler_ext.service.view import View
 from scheduler_ext.service.withdrawal import give_back_limits, withdraw

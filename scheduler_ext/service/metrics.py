@@ -5,7 +5,7 @@ from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from scheduler_ext.service.spool import Entry, Outcome
+from scheduler_ext.journal.spool import Entry, Outcome
 from scheduler_ext.textfile import write_textfile
 
 _LATENCY_BUCKETS_S = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02)

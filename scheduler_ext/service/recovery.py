@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 
 from scheduler_ext.config import Stage
-from scheduler_ext.service.decisions import LIMIT_RAISED, QueueDecision
-from scheduler_ext.service.log_file import open_read_only
-from scheduler_ext.service.marks import SITE_FACTOR, TIME_MIN, Checked, Marks, Shortened
-from scheduler_ext.service.spool import AutoJob
+from scheduler_ext.journal.decisions import LIMIT_RAISED, QueueDecision
+from scheduler_ext.journal.log_file import open_read_only
+from scheduler_ext.journal.marks import SITE_FACTOR, TIME_MIN, Checked, Marks, Shortened
+from scheduler_ext.journal.spool import AutoJob
 from scheduler_ext.slurm.queue import QueuedJob
 from scheduler_ext.state import State
 

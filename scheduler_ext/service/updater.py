@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import NamedTuple
 
-from scheduler_ext.service.marks import IN_FLIGHT_S, SITE_FACTOR, TIME_MIN, Checked, Marks
+from scheduler_ext.journal.marks import IN_FLIGHT_S, SITE_FACTOR, TIME_MIN, Checked, Marks
 from scheduler_ext.service.planner import Wanted
 from scheduler_ext.service.withdrawal import without_boost
 from scheduler_ext.slurm.queue import Change, QueuedJob

@@ -3,9 +3,9 @@
 import time
 from dataclasses import dataclass
 
-from scheduler_ext.service.guards import JobGuard, may_show_max_time, time_min_is_soft
+from scheduler_ext.journal.marks import Marks
+from scheduler_ext.safety.guards import JobGuard, may_show_max_time, time_min_is_soft
 from scheduler_ext.service.hard_limits import as_whole_requests
-from scheduler_ext.service.marks import Marks
 from scheduler_ext.service.recovery import recover
 from scheduler_ext.slurm.limits import Limits
 from scheduler_ext.slurm.queue import Queue, QueuedJob

@@ -9,11 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from ingest import WalltimeError, Wishes
+from scheduler_ext.journal.marks import SITE_FACTOR, TIME_MIN, Marks
+from scheduler_ext.safety.time_min import TimeMinRules, own_values
 from scheduler_ext.service.hard_limits import Raise, auto_raises, cuts_by_slurm
 from scheduler_ext.service.lock import service_stopped
-from scheduler_ext.service.marks import SITE_FACTOR, TIME_MIN, Marks
 from scheduler_ext.service.pauses import Pause, begin_pause
-from scheduler_ext.service.time_min import TimeMinRules, own_values
 from scheduler_ext.service.view import View, look
 from scheduler_ext.slurm.limits import read_limits
 from scheduler_ext.slurm.queue import Change, CommandQueue, QueuedJob

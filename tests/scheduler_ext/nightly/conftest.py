@@ -10,6 +10,7 @@ import pytest
 
 import ingest
 from scheduler_ext.nightly.night import run_night
+from scheduler_ext.nightly_report import write_report
 from scheduler_ext.state import State
 
 
@@ -40,7 +41,8 @@ class Site:
         )
 
     def night(self, with_report=False):
-        return run_night(self.state, [self.exports.last_days], with_report, print, print)
+        report = write_report if with_report else None
+        return run_night(self.state, [self.exports.last_days], report, print, print)
 
     def copy(self, folder):
         shutil.copytree(self.folder, folder, dirs_exist_ok=True)
@@ -55,7 +57,7 @@ def after_first_night(tmp_path_factory, jobs):
     ingest.write_sacct(made.jobs[~earlier], exports.last_days)
     site = Site(tmp_path_factory.mktemp("yesterday"), exports)
     site.configure()
-    run_night(site.state, [exports.earlier], False, print, print)
+    run_night(site.state, [exports.earlier], None, print, print)
     return site
 
 

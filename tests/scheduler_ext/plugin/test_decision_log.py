@@ -11,9 +11,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from ingest import Request, job_table
-from scheduler_ext.service.decisions import DecisionLog, QueueDecision
-from scheduler_ext.service.marks import Marks
-from scheduler_ext.service.spool import Answer, Entry, Outcome, Spool, as_row
+from scheduler_ext.journal.decisions import DecisionLog, QueueDecision
+from scheduler_ext.journal.marks import Marks
+from scheduler_ext.journal.spool import Answer, Entry, Outcome, Spool, as_row
 from scheduler_ext.slurm.queue import QueuedJob
 from scheduler_ext.state import State
 

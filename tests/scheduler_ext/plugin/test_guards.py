@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from scheduler_ext.service.guards import JobGuard, against_boosts
+from scheduler_ext.safety.guards import JobGuard, against_boosts
 from scheduler_ext.slurm.limits import Limit, Limits
 from scheduler_ext.slurm.queue import QueuedJob
 from scheduler_ext.slurm.site import Partition, Reservation, Site

@@ -15,11 +15,11 @@ from scheduler_ext.hook.advisor import Advisor
 from scheduler_ext.hook.auto import AutoRules
 from scheduler_ext.hook.protocol import MAX_QUESTION_BYTES, Action, Reply, read_question
 from scheduler_ext.hook.recent import RecentAdvice, RecentAutoJobs
-from scheduler_ext.service.decisions import DecisionLog
-from scheduler_ext.service.guards import JobGuard
-from scheduler_ext.service.live_model import LiveModel
-from scheduler_ext.service.marks import Marks
-from scheduler_ext.service.spool import Outcome
+from scheduler_ext.journal.decisions import DecisionLog
+from scheduler_ext.journal.marks import Marks
+from scheduler_ext.journal.spool import Outcome
+from scheduler_ext.live_model import LiveModel
+from scheduler_ext.safety.guards import JobGuard
 from scheduler_ext.slurm.limits import Limits
 from scheduler_ext.slurm.queue import QueuedJob
 from scheduler_ext.slurm.site import Partition, Site

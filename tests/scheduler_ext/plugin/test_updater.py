@@ -9,10 +9,10 @@ import pytest
 from forecast.outlook import OUTLOOK_WIDTH
 from policies import Policy
 from scheduler_ext.config import Config
-from scheduler_ext.service.guards import JobGuard
-from scheduler_ext.service.marks import Marks
+from scheduler_ext.journal.marks import Marks
+from scheduler_ext.safety.guards import JobGuard
+from scheduler_ext.safety.time_min import OwnValues, TimeMinRules
 from scheduler_ext.service.planner import Planner, Wanted
-from scheduler_ext.service.time_min import OwnValues, TimeMinRules
 from scheduler_ext.service.updater import Updater
 from scheduler_ext.slurm.limits import Limits
 from scheduler_ext.slurm.queue import Change, QueuedJob

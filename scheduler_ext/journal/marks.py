@@ -12,7 +12,7 @@ from ingest import WalltimeError, Wishes
 from ingest.atomic import Access, write_atomically
 from ingest.slurm_command import TIMEOUT_S
 from policies.auto_limits import steps_s
-from scheduler_ext.service.spool import (
+from scheduler_ext.journal.spool import (
     AutoJob,
     Count,
     LimitSeconds,

@@ -16,8 +16,8 @@ from forecast import Forecaster, Model, Settings, training_window
 from ingest import Request, Store, job_table
 from ingest.history.keys import name_stem
 from scheduler_ext.config import ModelConfig
-from scheduler_ext.service.decisions import DecisionLog
-from scheduler_ext.service.requested import as_requested
+from scheduler_ext.journal.decisions import DecisionLog
+from scheduler_ext.journal.requested import as_requested
 from scheduler_ext.slurm.arrays import first_task
 from scheduler_ext.slurm.queue import QueuedJob
 from scheduler_ext.slurm.site import Site

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ingest import WalltimeError
-from scheduler_ext.state import State
+from scheduler_ext.state_folder import StateFolder
 
 FILE_NAME = "decisions.sqlite"
 _FORMAT = 1
@@ -40,7 +40,7 @@ Result = TypeVar("Result")
 
 
 class LogFile:
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: StateFolder) -> None:
         self._state = state
         self._path = state.folder / FILE_NAME
         self._connection: sqlite3.Connection | None = None
@@ -101,7 +101,7 @@ class LogFile:
         )  # fmt: skip
 
 
-def open_read_only(state: State) -> sqlite3.Connection:
+def open_read_only(state: StateFolder) -> sqlite3.Connection:
     uri = f"{(state.folder / FILE_NAME).as_uri()}?mode=ro"
     return sqlite3.connect(uri, uri=True, timeout=_BUSY_TIMEOUT_S)
 

@@ -8,9 +8,9 @@ import pandas as pd
 
 from ingest import Added, Store
 from policies.auto_limits import steps_s
-from scheduler_ext.service.decisions import SUBMIT_LAG_S, DecisionLog
-from scheduler_ext.service.log_file import FILE_NAME
-from scheduler_ext.state import State
+from scheduler_ext.journal.decisions import SUBMIT_LAG_S, DecisionLog
+from scheduler_ext.journal.log_file import FILE_NAME
+from scheduler_ext.state_folder import StateFolder
 
 
 def as_requested(jobs: pd.DataFrame, log: DecisionLog) -> pd.DataFrame:
@@ -50,8 +50,8 @@ def as_requested(jobs: pd.DataFrame, log: DecisionLog) -> pd.DataFrame:
 class RequestedStore(Store):
     """A store that holds owners' requests, so that nothing that reads it can see our edits."""
 
-    def __init__(self, url: str, state: State) -> None:
-        super().__init__(url, state.config.cluster)
+    def __init__(self, url: str, cluster: str | None, state: StateFolder) -> None:
+        super().__init__(url, cluster)
         self._owner = state
 
     def add(self, jobs: pd.DataFrame) -> Added:

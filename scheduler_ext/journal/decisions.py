@@ -6,8 +6,8 @@ from collections.abc import Iterable, Set
 from pathlib import Path
 from typing import NamedTuple
 
-from scheduler_ext.service.log_file import LogFile
-from scheduler_ext.service.spool import (
+from scheduler_ext.journal.log_file import LogFile
+from scheduler_ext.journal.spool import (
     Answer,
     Entry,
     Outcome,
@@ -16,7 +16,7 @@ from scheduler_ext.service.spool import (
     spool_files,
 )
 from scheduler_ext.slurm.queue import QueuedJob
-from scheduler_ext.state import State
+from scheduler_ext.state_folder import StateFolder
 
 KEPT_FOR_A_JOB = 10  # queue decisions
 # A job's submit time is taken after the hook has answered and the controller has its write lock.
@@ -37,7 +37,7 @@ class QueueDecision(NamedTuple):
 
 
 class DecisionLog:
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: StateFolder) -> None:
         self.spool_folder = state.private_folder(state.spool_folder.name)
         self._file = LogFile(state)
 

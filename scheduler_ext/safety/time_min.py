@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from scheduler_ext.config import Config, Stage
-from scheduler_ext.service.guards import SOFT_LIMITS_SINCE, JobGuard, time_min_is_soft
-from scheduler_ext.service.marks import TIME_MIN, Marks
+from scheduler_ext.journal.marks import TIME_MIN, Marks
+from scheduler_ext.safety.guards import SOFT_LIMITS_SINCE, JobGuard, time_min_is_soft
 from scheduler_ext.slurm.queue import QueuedJob
 from scheduler_ext.slurm.site import Site
 
