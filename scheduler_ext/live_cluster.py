@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from ingest import WalltimeError
 from policies.replay.cluster import Backfill, Cluster, NodeGroup, Partition, Priority, SoftLimits
 from scheduler_ext.slurm.commands import duration_s, number, run, show
+from scheduler_ext.slurm.priorities import priority_points
 from scheduler_ext.slurm.site import Site, read_settings
 
 
@@ -65,14 +66,14 @@ def _node_groups(site: Site) -> tuple[NodeGroup, ...]:
 
 def _partitions(site: Site) -> dict[str, Partition]:
     listed = show("partition", "PartitionName")
-    weight = int(site.settings.get("PriorityWeightPartition", 0))
-    largest = max((int(fields["PriorityJobFactor"]) for fields in listed), default=0) or 1
+    factors = {int(fields["PriorityJobFactor"]) for fields in listed}
+    points = priority_points(site, "Partition", factors)
     partitions = {}
     for fields in listed:
         longest_s = duration_s(fields["MaxTime"])
         partitions[fields["PartitionName"]] = Partition(
             priority_tier=int(fields["PriorityTier"]),
-            priority=weight * int(fields["PriorityJobFactor"]) // largest,
+            priority=points[int(fields["PriorityJobFactor"])],
             max_time_minutes=math.ceil(longest_s / 60) if 0 < longest_s < math.inf else None,
         )
     return partitions

@@ -15,6 +15,7 @@ from scheduler_ext.journal.spool import (
     read_spool,
     spool_files,
 )
+from scheduler_ext.slurm.arrays import family_of
 from scheduler_ext.slurm.queue import QueuedJob
 from scheduler_ext.state_folder import StateFolder
 
@@ -103,9 +104,7 @@ class DecisionLog:
 
     def about(self, job_id: str) -> tuple[Answer | None, list[QueueDecision]]:
         """What was decided for a job, an array or one task. Of a reused id, the latest job."""
-        family = int(job_id.replace("+", "_").partition("_")[0])
-        if "+" in job_id:
-            family += int(job_id.partition("+")[2])
+        family = family_of(job_id)
         answer = None
         for at, request, outcome, detail, set_s in self._file.read(
             "SELECT at, request, outcome, detail, set_s FROM answers WHERE family = ?"

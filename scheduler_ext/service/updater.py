@@ -14,6 +14,7 @@ from typing import NamedTuple
 from scheduler_ext.journal.marks import IN_FLIGHT_S, SITE_FACTOR, TIME_MIN, Checked, Marks
 from scheduler_ext.service.planner import Wanted
 from scheduler_ext.service.withdrawal import without_boost
+from scheduler_ext.slurm.arrays import family_of
 from scheduler_ext.slurm.queue import Change, QueuedJob
 from scheduler_ext.slurm.refusals import Refusal
 
@@ -182,7 +183,7 @@ class Updater:
     def _not_sent(self, changes: Sequence[Change]) -> None:
         for change in changes:
             self._unseen.pop(Change(change.job_id, change.site_factor), None)
-        families = {int(change.job_id.replace("+", "_").partition("_")[0]) for change in changes}
+        families = {family_of(change.job_id) for change in changes}
         self._given = {key for key in self._given if key[0] not in families}
 
 

@@ -13,6 +13,15 @@ def count_tasks(indices: str) -> int:
     return sum(map(len, spellings.array_tasks(indices)[0])) if indices else 1
 
 
+def family_of(job_id: str) -> int:
+    """Return the id that squeue shows as ArrayJobID: 11 for `11_[4-9]`, and 15 for `14+1`.
+
+    An array's tasks share one id, but each component of a heterogeneous job has its own.
+    """
+    leader, _, offset = job_id.partition("_")[0].partition("+")
+    return int(leader) + int(offset or 0)
+
+
 def first_task(job_id: str) -> str:
     """`11_4` for `11_[4-9]`. Any other id stays as it is."""
     return re.sub(r"\[(\d+).*", r"\1", job_id) if "[" in job_id else job_id

@@ -12,7 +12,7 @@ _OTHER_WEIGHTS = ("Age", "Assoc", "FairShare", "JobSize", "TRES")
 
 def priority_scale(site: Site, limits: Limits) -> PriorityScale:
     partitions = site.partitions.values()
-    factor_points = _points(site, "Partition", {one.priority_factor for one in partitions})
+    factor_points = priority_points(site, "Partition", {one.priority_factor for one in partitions})
     # A higher tier goes first whatever the priority, so only partitions of one tier are rivals.
     pool_of = site.pools()
     rivals: dict[tuple[str, int], set[int]] = {}
@@ -21,7 +21,7 @@ def priority_scale(site: Site, limits: Limits) -> PriorityScale:
         group.add(factor_points[partition.priority_factor])
     return PriorityScale(
         weights=[_weight(site, name) for name in _OTHER_WEIGHTS],
-        qos_points=set(_points(site, "QOS", limits.qos_priorities).values()),
+        qos_points=set(priority_points(site, "QOS", limits.qos_priorities).values()),
         partition_points=list(rivals.values()),
     )
 
@@ -32,7 +32,7 @@ def _weight(site: Site, factor: str) -> int:
     return sum(map(int, re.findall(r"(?:^|=)(\d+)", text)))
 
 
-def _points(site: Site, factor: str, values: Collection[int]) -> dict[int, int]:
+def priority_points(site: Site, factor: str, values: Collection[int]) -> dict[int, int]:
     """What each value of a QOS's or partition's own priority adds to that of a job."""
     weight = _weight(site, factor)
     highest = max(values, default=0) or 1

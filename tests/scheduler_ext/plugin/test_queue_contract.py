@@ -7,7 +7,7 @@ from importlib.util import find_spec
 import pytest
 
 from ingest import Sacct, Store, ingest_live
-from scheduler_ext.slurm.arrays import first_task
+from scheduler_ext.slurm.arrays import family_of, first_task
 from scheduler_ext.slurm.binding import PyslurmAccounting, PyslurmQueue
 from scheduler_ext.slurm.queue import Change, CommandQueue
 from tests.slurm.cluster import wait_until
@@ -45,6 +45,7 @@ def test_the_jobs_that_guards_look_for_are_recognised(slurm, queue):
     array = slurm.sbatch("--hold", "--array=0-998:2%3")
     jobs = by_id(queue)
     assert {f"{het}+0", f"{het}+1"} <= jobs.keys()
+    assert [family_of(job_id) for job_id in jobs] == [job.family for job in jobs.values()]
     assert jobs[unlimited].limit_s == math.inf
     assert jobs[deadline].has_deadline
     (tasks,) = (job for job in jobs.values() if job.family == int(array))
