@@ -57,7 +57,7 @@ _ENDED, _LAST, _THIRD_LAST, _MEDIAN_RUN, _LONGEST, _LAST_OUTCOME = (
     column(f"kind_{name}")
     for name in ("ended", "last", "third_last", "median", "longest", "last_outcome")
 )
-_SIZE_HINT, _SIZE_COVERED_BY = column("size_hint"), column("size_covered_by")
+_SIZE_HINT, _SIZE_COVERED_BY = column("size_hint"), column("named")
 _BEYOND_RECORD, _WIDEST_TAIL = 3.0, 0.7
 _OVERRUN = 0.05  # in log time: Slurm kills a job a little after its limit
 

@@ -19,7 +19,7 @@ from ingest.history.features import FIRST_USAGE, column
 USAGE_COLUMNS = np.r_[
     : column("user_ended"),
     column("like_ended") : column("kind_chained"),
-    FIRST_USAGE : column("size_covered_by"),
+    FIRST_USAGE : column("open_siblings"),
 ]
 _PAST_EFFICIENCIES = tuple(column(f"{key}_mean_efficiency") for key in ("user", "kind", "exact"))
 _KIND = column("kind_memories")

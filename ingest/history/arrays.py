@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+RECENT = 15  # how many of a group's last jobs the features read
 NO_JOB = -1
 NO_GROUP = 0  # stays empty: the group of a key that has never been seen
 
@@ -31,6 +32,7 @@ RUN = np.dtype(
         ("siblings_at_submit", "i4"),
         ("open_siblings", "i4"),  # waiting or running at its submission, outside its own array
         ("first_of_day", "i4"),  # its user's first job of that day: one day's jobs stand together
+        ("completed_before", "i4"),  # links its kind's completed jobs, last ended first
         ("outcome", "i1"),
         ("looked_again", "?"),  # features were kept at its start too
     ],
@@ -43,6 +45,9 @@ GROUP = np.dtype(
         ("sum_of_starts", "f8"),  # of the running jobs
         ("last_ended", "i4"),
         ("ended", "i4"),
+        ("last_completed", "i4"),
+        ("completed", "i4"),
+        ("longest_completed", "f4"),  # log time, ever
         ("waiting", "i4"),
         ("running", "i4"),
         ("last_submitted", "i4"),

@@ -4,7 +4,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from ingest.history.arrays import INTERRUPTED, NO_GROUP, NO_JOB, HistoryArrays
+from ingest.history.arrays import COMPLETED, INTERRUPTED, NO_GROUP, NO_JOB, HistoryArrays
 from ingest.history.features import FEATURE_COUNT, describe_job
 from ingest.history.keys import ARRAY_SIZE, BY_KIND, BY_USER, KEY_COUNT
 
@@ -85,6 +85,14 @@ def record_end(history: HistoryArrays, job: int, now: float, elapsed_s: float) -
         if run["outcome"] != INTERRUPTED:
             history.ended_before[job, key], group["last_ended"] = group["last_ended"], job
             group["ended"] += 1
+        if run["outcome"] == COMPLETED:
+            if key == BY_KIND:
+                run["completed_before"] = group["last_completed"]
+            group["last_completed"] = job
+            group["completed"] += 1
+            # Slurm lets a job run a little past its limit.
+            within_limit = np.fmin(run["log_elapsed"], run["log_limit"])
+            group["longest_completed"] = max(group["longest_completed"], within_limit)
 
 
 @njit(cache=True, nogil=True)

@@ -35,19 +35,21 @@ _FROM_TEXT: dict[str, tuple[str, Callable[[str], float]]] = {
     "partition": ("partition", _code),
     "name": ("name", lambda name: _code(name[:_NAME_CHARACTERS])),
     "stem": ("name", lambda name: _code(name_stem(name))),
+    "named": ("name", lambda name: any(map(str.isalpha, name_stem(name)))),
     "work_dir": ("work_dir", _code),
     "size_hint": ("comment", lambda comment: Wishes.from_comment(comment).size),
 }
 _NUMBERS = ("limit_s", "cpus", "nodes", "gpus", "mem_mb", "array_size")
 FIELDS = (*_FROM_TEXT, *_NUMBERS)
-USER, ACCOUNT, PARTITION, NAME, STEM, WORK_DIR, SIZE_HINT = range(len(_FROM_TEXT))
+USER, ACCOUNT, PARTITION, NAME, STEM, NAMED, WORK_DIR, SIZE_HINT = range(len(_FROM_TEXT))
 LIMIT, CPUS, NODES, GPUS, MEMORY, ARRAY_SIZE = range(len(_FROM_TEXT), len(FIELDS))
 
 KEYS = {
     "user": (USER,),
     "stem": (USER, STEM),
-    # Without limit and memory, so that following our advice does not erase a job's history.
-    "kind": (USER, STEM, CPUS, NODES, GPUS, SIZE_HINT),
+    # "The same kind of job", wherever walltime says so. It leaves out the limit and the memory,
+    # so that following our advice does not erase a job's history.
+    "kind": (USER, STEM, CPUS, NODES, GPUS),
     "limit": (USER, LIMIT),
     "request": (USER, LIMIT, CPUS, NODES, GPUS, MEMORY, PARTITION, STEM, SIZE_HINT),
     "exact": (USER, LIMIT, CPUS, NODES, GPUS, MEMORY, PARTITION, NAME, WORK_DIR, SIZE_HINT),

@@ -136,7 +136,7 @@ class History:
                 encoded[0, LIMIT] = np.nan
             groups = self._groups_of(encoded)
         features = np.empty(FEATURE_COUNT, np.float32)
-        describe(self.arrays, encoded[0], groups, 0.0, float(now), features)
+        describe(self.arrays, encoded[0], groups, 0, 0.0, float(now), features)
         return Described(features, encoded[0], groups)
 
     def last_ended(self, groups: NDArray[np.int32], key: int, count: int) -> list[int]:
@@ -167,7 +167,7 @@ class History:
         blank_run, blank_group = np.zeros((), RUN), np.zeros((), GROUP)
         for moment in ("submit", "start", "end", "log_elapsed"):
             blank_run[moment] = np.nan
-        for link in ("last_ended", "last_submitted", "before_burst"):
+        for link in ("last_ended", "last_completed", "last_submitted", "before_burst"):
             blank_group[link] = NO_JOB
         old, kept = self.arrays, self.size if self._keep_features else 0
         self.arrays = HistoryArrays(

@@ -1,0 +1,92 @@
+"""A kind's real runs: those that completed, under a limit that would have allowed a full run.
+
+Crashes, cancellations and short trials take no place among them, and so never push one out.
+"""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from ingest.history.arrays import NO_JOB, RECENT, HistoryArrays
+from ingest.history.keys import LIMIT
+from ingest.history.sizes import Scaling, growth
+
+# Times are natural logarithms, and NaN where there is no such run.
+REAL_RUNS = np.dtype(
+    [
+        ("runs", "f4"),  # at most RECENT, which are the runs behind `shortest` and `median`
+        ("shortest", "f4"),
+        ("median", "f4"),
+        ("longest", "f4"),
+        ("longest_that_fits", "f4"),  # within the limit that is asked for now
+    ]
+)
+# A limit that is nearly right should be cut only on long evidence. Otherwise every lucky stretch
+# would lower it for a user who follows the advice, and nothing would raise it again.
+_RUNS_UNDER_A_TIGHT_LIMIT = 100
+_TIGHT = np.log(0.5)  # a run has used this share of the limit
+_MOST_SEARCHED = 2000  # completed runs, which bounds the time of one forecast
+
+
+@njit(cache=True, nogil=True)
+def describe_real_runs(
+    history: HistoryArrays, kind: int, limit_s: float, scaling: Scaling, out: np.void
+) -> None:
+    """Fill one REAL_RUNS record for a job of this kind. `limit_s` is NaN if it has no limit."""
+    limit = np.float32(np.inf if np.isnan(limit_s) else np.log(limit_s))
+    full_run = min(limit, history.groups[kind]["longest_completed"])
+    recent = np.empty(RECENT, np.float32)
+    count = 0
+    longest = -np.inf
+    longest_that_fits = -np.inf
+    job = history.groups[kind]["last_completed"]
+    for _ in range(_MOST_SEARCHED):
+        is_tight = longest_that_fits > limit + _TIGHT
+        if job == NO_JOB or count >= (_RUNS_UNDER_A_TIGHT_LIMIT if is_tight else RECENT):
+            break
+        run = history.runs[job]
+        elapsed = run["log_elapsed"] + growth(history, scaling, scaling.time_power, job)
+        longest = max(longest, elapsed)
+        if elapsed <= limit:
+            longest_that_fits = max(longest_that_fits, elapsed)
+        is_trial = run["log_limit"] < full_run
+        if not is_trial:
+            if count < RECENT:
+                recent[count] = elapsed
+            count += 1
+        job = run["completed_before"]
+
+    recent = recent[: min(count, RECENT)]
+    out["runs"] = len(recent)
+    if count:
+        sort_in_place(recent)
+        out["shortest"] = recent[0]
+        out["median"] = recent[(len(recent) - 1) // 2]
+    if np.isfinite(longest):
+        out["longest"] = longest
+    if np.isfinite(longest_that_fits):
+        out["longest_that_fits"] = longest_that_fits
+
+
+@njit(cache=True, nogil=True)
+def usual_limit_s(history: HistoryArrays, kind: int) -> float:
+    """The last limit of a completed run that was no trial; NaN if there is none, or it had none."""
+    job = history.groups[kind]["last_completed"]
+    while job != NO_JOB:
+        run = history.runs[job]
+        if not run["log_limit"] < history.groups[kind]["longest_completed"]:
+            return history.requests[job, LIMIT]
+        job = run["completed_before"]
+    return np.nan
+
+
+@njit(cache=True, nogil=True, inline="always")
+def sort_in_place(values: NDArray[np.float32]) -> None:
+    """An insertion sort, which for so few values is several times as fast as numba's own."""
+    for count in range(1, len(values)):
+        value = values[count]
+        place = count
+        while place and values[place - 1] > value:
+            values[place] = values[place - 1]
+            place -= 1
+        values[place] = value

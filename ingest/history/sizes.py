@@ -1,0 +1,100 @@
+"""Size hints: an earlier run of a script is read as if it had had this job's size.
+
+Time and memory are each taken to grow as a power of the size, which is fitted to the kind's
+recent completed runs. Sizes, times and memory are natural logarithms here.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from ingest.history import keys
+from ingest.history.arrays import NO_JOB, RECENT, HistoryArrays
+
+_STEEPEST_POWER = 4.0  # a steeper fit comes from noise between sizes that are nearly equal
+_MOST_SEARCHED = 200  # completed runs, among which those with a hint are looked for
+
+
+class Scaling(NamedTuple):
+    """How to carry a script's runs over to one size. With a NaN size, nothing is scaled."""
+
+    script: int  # the group of the job's user and name stem
+    size: float
+    smallest: float  # of the sizes that the powers were fitted to
+    largest: float
+    time_power: float
+    memory_power: float
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def fit_scaling(history: HistoryArrays, groups: NDArray[np.int32], size_hint: float) -> Scaling:
+    script = int(groups[keys.BY_STEM])
+    if not size_hint > 0:
+        return Scaling(script, np.nan, np.nan, np.nan, 0.0, 0.0)
+    sizes = np.empty(RECENT)
+    times = np.empty(RECENT)
+    memories = np.empty(RECENT)
+    count = 0
+    job = history.groups[groups[keys.BY_KIND]]["last_completed"]
+    for _ in range(_MOST_SEARCHED):
+        if job == NO_JOB or count == RECENT:
+            break
+        run = history.runs[job]
+        if history.requests[job, keys.SIZE_HINT] > 0:
+            sizes[count] = np.log(history.requests[job, keys.SIZE_HINT])
+            times[count] = run["log_elapsed"]
+            memories[count] = run["log_memory"]
+            count += 1
+        job = run["completed_before"]
+    if not count:
+        return Scaling(script, np.log(size_hint), np.nan, np.nan, 0.0, 0.0)
+    sizes = sizes[:count]
+    time_power = _power(sizes, times[:count])
+    memory_power = _power(sizes, memories[:count])
+    return Scaling(script, np.log(size_hint), sizes.min(), sizes.max(), time_power, memory_power)
+
+
+@njit(cache=True, nogil=True, inline="always")
+def growth(history: HistoryArrays, scaling: Scaling, power: float, job: int) -> float:
+    """What to add to an earlier job's log time or log memory; 0 for a job of another script."""
+    if np.isnan(scaling.largest) or history.group_of[job, keys.BY_STEM] != scaling.script:
+        return 0.0
+    its_hint = history.requests[job, keys.SIZE_HINT]
+    if not its_hint > 0:
+        return 0.0
+    return _level(scaling, power, scaling.size) - _level(scaling, power, np.log(its_hint))
+
+
+@njit(cache=True, nogil=True)
+def is_out_of_reach(scaling: Scaling) -> bool:
+    """Whether the size is further above the largest run than that is above the smallest."""
+    if np.isnan(scaling.size):
+        return False
+    return not scaling.size - scaling.largest <= scaling.largest - scaling.smallest
+
+
+@njit(cache=True, nogil=True)
+def _level(scaling: Scaling, power: float, size: float) -> float:
+    """The fitted line, bent to the safe side where no run has tested it.
+
+    Above the largest size, growth is at least proportional. Below the smallest, only half of the
+    fall is trusted, since a job's fixed costs do not shrink.
+    """
+    within = min(max(size, scaling.smallest), scaling.largest)
+    if size > within:
+        return power * within + max(power, 1.0) * (size - within)
+    return power * within + min(power, 1.0) / 2 * (size - within)
+
+
+@njit(cache=True, nogil=True)
+def _power(sizes: NDArray[np.float64], values: NDArray[np.float64]) -> float:
+    """The least-squares slope over the known values; 0 where their sizes are all the same."""
+    known = ~np.isnan(values)
+    sizes = sizes[known]
+    if not len(sizes) or sizes.min() == sizes.max():
+        return 0.0
+    offsets = sizes - sizes.mean()
+    slope = (offsets * values[known]).sum() / (offsets**2).sum()
+    return min(max(slope, 0.0), _STEEPEST_POWER)
