@@ -63,6 +63,11 @@ def blank_forest() -> Forest:
     return Forest(trees, keys, np.empty((0, 0), np.float32), np.empty(0, bool), values, values)
 
 
+def with_attention(forest: Forest, other: Forest) -> Forest:
+    """Return `forest` with the attention of `other`, which must have the same keys."""
+    return forest._replace(leaf_sharpness=other.leaf_sharpness, tree_sharpness=other.tree_sharpness)
+
+
 def choose_keys(
     features: NDArray[np.float32], columns: NDArray[np.integer], is_label: NDArray[np.bool_]
 ) -> Keys:

@@ -16,8 +16,9 @@ class BinnedFeatures(NamedTuple):
     varying: NDArray[np.int64]  # the features worth trying
 
     def only(self, columns: NDArray[np.integer]) -> "BinnedFeatures":
-        """To split on these features alone."""
-        return self._replace(varying=self.varying[np.isin(self.varying, columns)])
+        """To split on these features alone, whichever were chosen before."""
+        bins = self.bins[columns]
+        return self._replace(varying=np.unique(columns[bins.min(axis=1) < bins.max(axis=1)]))
 
 
 def bin_features(features: NDArray[np.float32]) -> BinnedFeatures:

@@ -24,7 +24,7 @@ class Shape(NamedTuple):
 def grow_forest(
     binned: BinnedFeatures,
     scores: NDArray[np.floating],
-    inclusion: NDArray[np.floating],
+    draws: NDArray[np.floating],
     shape: Shape,
     seeds: NDArray[np.integer],
     threads: int,
@@ -33,7 +33,7 @@ def grow_forest(
 
     Args:
         scores: (rows, at most MAX_SCORES). A split maximises the sum of their test statistics.
-        inclusion: (rows,) each row's chance of being in a tree's sample.
+        draws: (rows,) how often each row is in a tree's sample, on average.
     """
     cells = np.zeros((len(scores), MAX_SCORES + 1), np.float32)
     cells[:, : scores.shape[1]] = scores
@@ -41,12 +41,17 @@ def grow_forest(
 
     def grow(seed: int) -> tuple[NDArray[np.void], NDArray[np.int32]]:
         random = np.random.default_rng(seed)
-        drawn = np.flatnonzero(random.random(len(cells)) < inclusion)
-        rows = (drawn if len(drawn) else np.flatnonzero(inclusion)).astype(np.uint32)
+        rows = draw_rows(draws, random).astype(np.uint32)
         return grow_tree(binned, rows, cells.take(rows, axis=0), shape, random)
 
     with ThreadPoolExecutor(threads) as pool:
         return join_trees(list(pool.map(grow, seeds)))
+
+
+def draw_rows(draws: NDArray[np.floating], random: np.random.Generator) -> NDArray[np.int64]:
+    """Return ascending row numbers, each drawn with its own chance. If none is, return them all."""
+    rows = np.flatnonzero(random.random(len(draws)) < draws)
+    return rows if len(rows) else np.flatnonzero(draws)
 
 
 @njit(cache=True, nogil=True)

@@ -17,11 +17,11 @@ from sksurv.util import check_y_survival
 
 from abrsf import attention, readout
 from abrsf.adopted import adopt_trees
-from abrsf.asymmetric import METHODS, UNDERESTIMATE_COST, Method, asymmetric_estimate, best_weight
+from abrsf.asymmetric import METHODS, UNDERESTIMATE_COST, Method, asymmetric_estimate
 from abrsf.attention import Forest, Keys
-from abrsf.attention_fit import Validation, brier_costs, fit_attention
 from abrsf.binning import bin_features, time_grid
-from abrsf.grower import Shape, grow_forest
+from abrsf.fitting import Fitter, Tuning
+from abrsf.grower import Shape
 from abrsf.logrank import logrank_scores
 from abrsf.trees import LEAF, MAX_FEATURES, MAX_LEAF_ROWS, Trees
 
@@ -125,19 +125,13 @@ class AttentionSurvivalForest(SurvivalAnalysisMixin, BaseEstimator):
             values = check_array(characteristics, ensure_2d=False, ensure_all_finite="allow-nan")
             self._characteristics = values.reshape(len(order), -1)[order].T.astype("f4", order="C")
 
+        weights = np.ones(len(order))
+        scores = logrank_scores(self._times, events)[:, None]
+        random = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
         binned = bin_features(ordered)
-        seeds = check_random_state(self.random_state).randint(2**31, size=self.n_estimators)
-        leaf_rows = max(self.max_leaf_rows, min(2 * self.min_samples_leaf, MAX_LEAF_ROWS))
-        shape = Shape(int(self.min_samples_leaf), int(leaf_rows), self._features_tried())
-
-        def grow(chosen: NDArray[np.bool_], count: int) -> Trees:
-            scores = np.zeros((len(chosen), 1))
-            scores[chosen, 0] = logrank_scores(self._times[chosen], events[chosen])
-            inclusion = chosen * min(self.max_samples, self.max_tree_rows / chosen.sum())
-            return grow_forest(binned, scores, inclusion, shape, seeds[:count], self._threads)
-
+        fitter = Fitter(binned, scores, weights, self._plan_trees, random, self._threads)
         if self.forest is None:
-            trees = grow(np.ones(len(order), bool), self.n_estimators)
+            trees = fitter.grow(self.n_estimators)
         else:
             fitted = hasattr(self.forest, "estimators_")
             # A copy, since scikit-survival refuses the read-only arrays of pandas.
@@ -150,11 +144,10 @@ class AttentionSurvivalForest(SurvivalAnalysisMixin, BaseEstimator):
         self._forest = Forest(trees, keys, row_keys, events, sharpness, sharpness)
 
         self.asymmetric_weights_ = dict.fromkeys(METHODS, 1.0)
-        cut = int(len(order) * (1 - self.validation_fraction))
-        if cut:
-            later = np.flatnonzero(order >= cut)
-            later = later[:: -(-len(later) // _VALIDATION_ROWS)]
-            self._tune(grow(order < cut, _PILOT_TREES), ordered[later], later)
+        if cut := int(len(order) * (1 - self.validation_fraction)):
+            pilot, best = fitter.tune(self._forest, self._tuning(ordered, weights, order < cut))
+            self._forest = attention.with_attention(self._forest, pilot)
+            self.asymmetric_weights_ = dict(zip(METHODS, best.tolist(), strict=True))
         self._describe_attention()
         return self
 
@@ -165,7 +158,8 @@ class AttentionSurvivalForest(SurvivalAnalysisMixin, BaseEstimator):
     def predict_survival_function(self, X: ArrayLike, return_array: bool = False) -> NDArray:
         """One StepFunction a row, or an array of the survival at `unique_times_`."""
         features = self._checked(X)
-        curves = self._read(readout.write_curves, features, len(self.unique_times_), self._bins)
+        width = len(self.unique_times_)
+        curves = self._read(readout.write_curves, self._forest, features, width, self._bins)
         if return_array:
             return curves
         times = self.unique_times_
@@ -188,13 +182,15 @@ class AttentionSurvivalForest(SurvivalAnalysisMixin, BaseEstimator):
 
     def predict_restricted_mean(self, X: ArrayLike, horizon: float | None = None) -> NDArray:
         """The mean of min(time, horizon). The default horizon is the longest training time."""
-        return self._mean_parts(self._checked(X), horizon).sum(axis=0)
+        features = self._checked(X)
+        return self._mean_parts(self._forest, features, horizon).sum(axis=0)
 
     def predict_asymmetric(
         self, X: ArrayLike, method: Method = "arfwt", weight: float | None = None
     ) -> NDArray[np.float64]:
         """ARFWT or ARFBE of the trees' restricted means. The default W is the fitted one."""
-        parts = self._mean_parts(self._checked(X))
+        features = self._checked(X)
+        parts = self._mean_parts(self._forest, features)
         return asymmetric_estimate(parts, method, weight or self.asymmetric_weights_.get(method, 1))
 
     def predict_characteristics(self, X: ArrayLike) -> NDArray[np.float64]:
@@ -202,13 +198,14 @@ class AttentionSurvivalForest(SurvivalAnalysisMixin, BaseEstimator):
         features, values = self._checked(X), self._characteristics
         if values is None:
             raise ValueError("no characteristics were given: call fit(X, y, characteristics)")
-        return self._read(readout.write_regressions, features, len(values), values)
+        return self._read(readout.write_regressions, self._forest, features, len(values), values)
 
     def reconstruct(self, X: ArrayLike) -> NDArray[np.float64]:
         """The columns `key_features_` of X, as the attended rows would have them."""
         features, keys, known = self._checked(X), self._forest.keys, self._forest.row_keys
         values = np.where(known == attention.MISSING_KEY, np.nan, known * keys.scale + keys.centre)
-        return self._read(readout.write_regressions, features, len(keys.columns), values.T.copy())
+        values = values.T.copy()
+        return self._read(readout.write_regressions, self._forest, features, len(values), values)
 
     def most_attended(self, X: ArrayLike, count: int = 5) -> tuple[NDArray, NDArray]:
         """Training rows and their weights, each (rows, count), heaviest first. -1 fills gaps."""
@@ -246,30 +243,34 @@ class AttentionSurvivalForest(SurvivalAnalysisMixin, BaseEstimator):
         columns = np.sort(np.argsort(-uses, kind="stable")[: self.max_keys])
         return attention.choose_keys(features, columns, np.zeros(len(columns), bool))
 
-    def _tune(self, trees: Trees, features: NDArray[np.float32], rows: NDArray[np.int64]) -> None:
-        """Choose attention and W on `rows`, which `trees` have not seen."""
-        pilot, events = self._forest._replace(trees=trees), self._forest.events[rows]
-        if self.attention == "fitted":
-            grid = time_grid(self._times, _VALIDATION_TIMES)
-            bins = np.searchsorted(grid, self._times)
-            validation = Validation(
-                features,
-                *brier_costs(bins[rows], events, np.ones(len(grid))),
-                row_bins=bins.astype(np.float32),
-                row_anchors=np.zeros(len(bins), np.uint8),
-                shifts=np.zeros((len(rows), 1), np.float32),
-            )
-            pilot = fit_attention(pilot, validation, self._threads)
-            self._forest = pilot._replace(trees=self._forest.trees)
-        parts = np.empty((len(rows), 2))
-        attended = attention.new_attended(pilot)
-        readout.write_restricted_means(
-            pilot, features, attended, parts, self._times, self._times[-1]
+    def _plan_trees(self, weights: NDArray[np.float64]) -> tuple[NDArray[np.float64], Shape]:
+        rows = min(self.max_samples * np.count_nonzero(weights), self.max_tree_rows)
+        leaf_rows = max(self.max_leaf_rows, min(2 * self.min_samples_leaf, MAX_LEAF_ROWS))
+        shape = Shape(int(self.min_samples_leaf), int(leaf_rows), self._features_tried())
+        return weights * (rows / weights.sum()), shape
+
+    def _tuning(self, features: NDArray, weights: NDArray, earlier: NDArray[np.bool_]) -> Tuning:
+        """Times are taken as they are: they have no landmark but 0, and no upper limit."""
+        later = weights * ~earlier
+        grid = time_grid(self._times, _VALIDATION_TIMES)
+        bins = np.searchsorted(grid, self._times)
+        return Tuning(
+            pilot_trees=_PILOT_TREES,
+            earlier=earlier,
+            later_draws=later * (min(np.count_nonzero(later), _VALIDATION_ROWS) / later.sum()),
+            features=features,
+            grid_size=len(grid) if self.attention == "fitted" else 0,
+            bins=bins,
+            horizons=np.full(len(bins), np.inf),
+            offsets=bins.astype(np.float32),
+            landmarks=np.zeros((len(bins), 1), np.float32),
+            anchors=np.zeros(len(bins), np.uint8),
+            mean_parts=lambda pilot, rows: self._mean_parts(pilot, features[rows]),
+            times=self._times,
+            known=self._forest.events,
+            ceilings=np.full(len(bins), np.inf),
+            underestimate_cost=self.underestimate_cost,
         )
-        for method in METHODS:
-            self.asymmetric_weights_[method] = best_weight(
-                parts.T.copy(), method, self._times[rows], self.underestimate_cost, events
-            )
 
     def _describe_attention(self) -> None:
         leaf, tree = self._forest.leaf_sharpness, self._forest.tree_sharpness
@@ -279,21 +280,22 @@ class AttentionSurvivalForest(SurvivalAnalysisMixin, BaseEstimator):
         self.tree_temperature_ = 1 / float(tree.mean()) if tree.any() else np.inf
 
     def _read(
-        self, kernel: Callable[..., None], features: NDArray[np.float32], width: int, *more: Any
+        self, kernel: Callable[..., None], forest: Forest, features: NDArray, width: int, *more: Any
     ) -> NDArray[np.float64]:
         out = np.empty((len(features), width))
 
         def work(chunk: slice) -> None:
-            attended = attention.new_attended(self._forest)
-            kernel(self._forest, features[chunk], attended, out[chunk], *more)
+            kernel(forest, features[chunk], attention.new_attended(forest), out[chunk], *more)
 
         readout.in_chunks(work, len(features), self._threads)
         return out
 
-    def _mean_parts(self, features: NDArray[np.float32], horizon: float | None = None) -> NDArray:
+    def _mean_parts(
+        self, forest: Forest, features: NDArray, horizon: float | None = None
+    ) -> NDArray:
         horizon = float(self._times[-1] if horizon is None else horizon)
         kernel = readout.write_restricted_means
-        return self._read(kernel, features, 2, self._times, horizon).T.copy()
+        return self._read(kernel, forest, features, 2, self._times, horizon).T.copy()
 
     def _reach(self, curves: NDArray[np.float64], level: float) -> NDArray[np.float64]:
         if not 0 < level <= 1:

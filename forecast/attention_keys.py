@@ -1,9 +1,9 @@
 """What attention compares between a job and the training rows of its leaves."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from abrsf.attention import Keys, choose_keys, keys_of_rows
+from abrsf.attention import Forest, Keys, choose_keys, keys_of_rows
+from abrsf.trees import Trees
 from forecast.examples import Examples
 from ingest.history.features import column
 
@@ -15,7 +15,7 @@ _FEATURES = {
     "exact_running_for": 0.2, "user_since_end": 0.15,
 }  # fmt: skip
 _OF_ROWS = {"crowd": 0.1, "age": 0.15}  # every job prefers rows that stand alone, and new ones
-FIRST_SHARPNESS = np.array([*_FEATURES.values(), *_OF_ROWS.values()], np.float32)
+_FIRST_SHARPNESS = np.array([*_FEATURES.values(), *_OF_ROWS.values()], np.float32)
 _NEVER_MISSING = "waited"
 _REACH = 1.0  # standard deviations. Unbounded, one odd value would hand all weight to one tree.
 _NEW_FOR_S = 3 * 86_400
@@ -30,9 +30,10 @@ def job_keys(examples: Examples) -> Keys:
     return keys
 
 
-def example_keys(keys: Keys, examples: Examples, now: float) -> NDArray[np.float32]:
-    """Attention squares a key, so weights fall as a power of a row's crowd and of its age."""
+def untuned_forest(trees: Trees, keys: Keys, examples: Examples, now: float) -> Forest:
+    """Return the trees with the attention that fitting starts from, and rows' ages as of `now`."""
     row_keys = keys_of_rows(keys, examples.features)
     ages = 1 + np.maximum(now - examples.submits, 0) / _NEW_FOR_S
+    # Attention squares a key, so weights fall as a power of a row's crowd and of its age.
     row_keys[:, len(_FEATURES) :] = np.sqrt(np.log([examples.together, ages])).T
-    return row_keys
+    return Forest(trees, keys, row_keys, examples.ended, _FIRST_SHARPNESS, _FIRST_SHARPNESS)

@@ -2,16 +2,21 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from abrsf.attention import with_attention
+from abrsf.fitting import Fitter
 from forecast import calibration
+from forecast.anchors import anchor_rows, anchors_of
+from forecast.attention_keys import job_keys, untuned_forest
 from forecast.bulk import forecast_jobs
 from forecast.ceilings import find_ceilings
-from forecast.examples import draw_examples, started_jobs
-from forecast.growing import Grower, with_tuning
+from forecast.examples import Examples, draw_examples, started_jobs
+from forecast.forest_inputs import job_fitter, job_tuning
 from forecast.kernel import ModelArrays
 from forecast.model import Model, Trials
 from forecast.settings import Settings
@@ -29,7 +34,7 @@ from ingest.history.arrays import OUT_OF_MEMORY
 
 Progress = Callable[[int, int], None]  # steps done, and steps in all
 
-_PILOT_TREES, _USAGE_TREES = 24, 32
+_USAGE_TREES = 32
 _LATER_SHARE, _LATER_DAYS, _FEWEST_LATER = 0.2, 28, 3000
 _RETUNE_SHARE = 0.15  # of the window being new
 
@@ -79,9 +84,12 @@ def fit_model(
         previous = None
     random = np.random.default_rng(settings.seed)
     examples = draw_examples(history, jobs, now, random)
-    kept_keys = previous.arrays.forest.keys if previous else None
-    grower = Grower(examples, random, settings.workers, kept_keys)
-    arrays = grower.grow_times(settings.trees)
+    fitter = job_fitter(examples, random, settings.workers)
+    compared = previous.arrays.forest.keys if previous else job_keys(examples)
+    forest = untuned_forest(fitter.grow(settings.trees), compared, examples, examples.submits.max())
+    landmarks = anchors_of(examples.features)
+    rows = anchor_rows(landmarks, examples.log_times, examples.outcomes, examples.ended)
+    arrays = ModelArrays(forest, rows, np.ones(2))
     step(2, 4)
 
     trials = calibration.no_trials(0)
@@ -89,10 +97,13 @@ def fit_model(
     earlier, later = runs["end"][examples.jobs] < cut, runs["submit"][examples.jobs] >= cut
     tried = jobs[:0]
     if previous:
-        arrays = with_tuning(arrays, previous.arrays)
+        forest = with_attention(forest, previous.arrays.forest)
+        arrays = ModelArrays(forest, rows, previous.arrays.asymmetric_weights)
     elif earlier.any() and later.any():
-        pilot = grower.tune(grower.grow_times(_PILOT_TREES, earlier), later)
-        arrays = with_tuning(arrays, pilot)
+        at_cut = untuned_forest(forest.trees, compared, examples, examples.submits[earlier].max())
+        tuned, weights = fitter.tune(at_cut, job_tuning(examples, arrays, earlier, later))
+        pilot = ModelArrays(tuned, rows, weights)
+        arrays = ModelArrays(with_attention(forest, tuned), rows, weights)
         if advise:
             tried = jobs[runs["submit"][jobs] >= cut][-calibration.MEMORY_JOBS :]
             trials = _try_advice(pilot, history, tried, settings)
@@ -102,7 +113,7 @@ def fit_model(
     all_trials[tried] = trials
     model = Model(
         arrays,
-        _grow_usage(grower, arrays, runs[examples.jobs]) if advise else blank_usage(),
+        _grow_usage(fitter, examples, arrays, runs[examples.jobs]) if advise else blank_usage(),
         Trials(runs["attempt"][tried], trials),
         calibration.calibrate(runs[: len(all_trials)], all_trials, now),
         find_ceilings(history.arrays.requests[jobs if advise else jobs[:0]]),
@@ -132,8 +143,9 @@ def _try_advice(
     return trials
 
 
-def _grow_usage(grower: Grower, arrays: ModelArrays, runs: NDArray[np.void]) -> UsageArrays:
-    examples = grower.examples
+def _grow_usage(
+    fitter: Fitter, examples: Examples, arrays: ModelArrays, runs: NDArray[np.void]
+) -> UsageArrays:
     # A running job's record may already hold what it went on to use.
     efficiencies = np.where(examples.ended, runs["cpu_efficiency"], np.float32(np.nan))
     log_memory = np.where(examples.ended, runs["log_memory"], np.float32(np.nan))
@@ -144,6 +156,7 @@ def _grow_usage(grower: Grower, arrays: ModelArrays, runs: NDArray[np.void]) -> 
         return blank_usage()
     centred = values - values.mean(axis=1, keepdims=True)
     scores = (centred / values.std(axis=1, keepdims=True)).filled(0).T
-    forest = arrays.forest._replace(trees=grower.grow(scores, _USAGE_TREES, known, USAGE_COLUMNS))
+    fitter = replace(fitter, binned=fitter.binned.only(USAGE_COLUMNS), scores=scores)
+    forest = arrays.forest._replace(trees=fitter.grow(_USAGE_TREES, known))
     efficiencies -= own_efficiency(examples.features)
     return UsageArrays(forest, efficiencies, deviations, examples.outcomes == OUT_OF_MEMORY)

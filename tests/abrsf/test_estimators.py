@@ -64,7 +64,10 @@ def test_a_known_distribution_is_recovered_under_censoring_that_biases_a_regress
     model = AttentionSurvivalForest(40, min_samples_leaf=300, random_state=0).fit(X, y)
     regression = RandomForestRegressor(20, min_samples_leaf=300, random_state=0).fit(X, y["time"])
     np.testing.assert_allclose(model.predict_quantiles(queries, levels), truth.ppf(levels), 0.12)
-    np.testing.assert_allclose(model.predict_restricted_mean(queries), truth.mean()[:, 0], 0.15)
+    # A curve that ends on a censoring stays level, so a far horizon would overstate the mean.
+    for query, horizon in zip(queries, truth.ppf(0.95)[:, 0], strict=True):
+        mean = np.minimum(needed[X[:, 0] == query[0]], horizon).mean()
+        assert model.predict_restricted_mean([query], horizon) == pytest.approx(mean, rel=0.1)
     assert (regression.predict(queries) < 0.7 * truth.mean()[:, 0]).all()
     median = truth.median()[:, 0]
     remaining = truth.ppf(0.75)[:, 0] - median
