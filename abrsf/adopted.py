@@ -8,6 +8,18 @@ from numpy.typing import NDArray
 from abrsf.trees import LEAF, MAX_LEAF_ROWS, NODE, Trees, join_trees
 
 
+def check_adopted_weights(forest: Any, weights: NDArray[np.float64] | None) -> None:
+    """Refuse weights that the fitted forest's samples do not reflect, as only those are adopted."""
+    own = getattr(forest, "_sample_weight", None)
+    if weights is not None and (own is None or not np.array_equal(own, weights)):
+        raise ValueError(
+            "the forest did not draw its samples by this sample_weight: fit it with the same"
+            " weights and a current scikit-survival, or leave out `forest`"
+        )
+    if own is not None and not forest.bootstrap:
+        raise ValueError("a forest with sample_weight can be adopted only with bootstrap=True")
+
+
 def adopt_trees(forest: Any, features: NDArray[np.float32], rank: NDArray[np.integer]) -> Trees:
     """`features` are those it was fitted on; `rank` is each of their rows' place in time order.
 

@@ -13,12 +13,15 @@ from abrsf.trees import LEAF, MISSING_GOES_RIGHT, NODE, Trees, join_trees
 
 MAX_SCORES = 3  # with the count, a histogram cell is four floats
 _COUNT = MAX_SCORES
+ANY_DEPTH = 2**31 - 1
 
 
 class Shape(NamedTuple):
     min_leaf_rows: int
     max_leaf_rows: int  # rows that cannot be split are thinned to this many
     features_tried: int  # at each node
+    max_depth: int = ANY_DEPTH  # the most splits between the root and a leaf
+    exact_sample: bool = False  # every tree draws the same number of rows
 
 
 def grow_forest(
@@ -38,10 +41,11 @@ def grow_forest(
     cells = np.zeros((len(scores), MAX_SCORES + 1), np.float32)
     cells[:, : scores.shape[1]] = scores
     cells[:, _COUNT] = 1
+    draw = draw_exactly if shape.exact_sample else draw_rows
 
     def grow(seed: int) -> tuple[NDArray[np.void], NDArray[np.int32]]:
         random = np.random.default_rng(seed)
-        rows = draw_rows(draws, random).astype(np.uint32)
+        rows = draw(draws, random).astype(np.uint32)
         return grow_tree(binned, rows, cells.take(rows, axis=0), shape, random)
 
     with ThreadPoolExecutor(threads) as pool:
@@ -49,9 +53,28 @@ def grow_forest(
 
 
 def draw_rows(draws: NDArray[np.floating], random: np.random.Generator) -> NDArray[np.int64]:
-    """Return ascending row numbers, each drawn with its own chance. If none is, return them all."""
-    rows = np.flatnonzero(random.random(len(draws)) < draws)
+    """Return ascending row numbers, each drawn on its own. If none is drawn, return them all.
+
+    A row whose `draws` is 2.3 stands twice, and a third time with a chance of 0.3.
+    """
+    luck = random.random(len(draws))
+    rows = np.flatnonzero(luck < draws)
+    if draws.max() > 1:
+        return np.repeat(rows, np.ceil(draws[rows] - luck[rows]).astype(int))
     return rows if len(rows) else np.flatnonzero(draws)
+
+
+def draw_exactly(draws: NDArray[np.floating], random: np.random.Generator) -> NDArray[np.int64]:
+    """Like `draw_rows`, but return as many rows as `draws` sums to, and at least one.
+
+    The rows lie along a line in random order, each as long as its `draws`, and are picked at
+    equal steps.
+    """
+    rows = random.permutation(np.flatnonzero(draws))
+    ends = draws[rows].cumsum()
+    count = max(round(ends[-1]), 1)
+    picks = (random.random() + np.arange(count)) * (ends[-1] / count)
+    return np.sort(rows[np.searchsorted(ends[:-1], picks, side="right")])
 
 
 @njit(cache=True, nogil=True)
@@ -69,13 +92,13 @@ def grow_tree(
     histogram = np.zeros((FEATURE_BINS, MAX_SCORES + 1), np.float32)
     candidates = binned.varying.copy()
     node_count, kept = 1, 0
-    pending = [(0, 0, len(rows))]
+    pending = [(0, 0, len(rows), 0)]
     while pending:
-        index, start, stop = pending.pop()
+        index, start, stop, depth = pending.pop()
         node, size = nodes[index], stop - start
         own_rows, own_cells = rows[start:stop], cells[start:stop]
         feature, last_left = LEAF, 0
-        if size >= 2 * shape.min_leaf_rows and _centre(own_cells):
+        if depth < shape.max_depth and size >= 2 * shape.min_leaf_rows and _centre(own_cells):
             feature, last_left = _best_split(
                 binned.bins, own_rows, own_cells, shape, candidates, histogram, random
             )
@@ -92,8 +115,8 @@ def grow_tree(
         node["threshold"], node["first"] = binned.edges[feature, last_left], node_count
         if not any_missing and 2 * left < size:  # a value never seen missing joins the majority
             node["size"] = MISSING_GOES_RIGHT
-        pending.append((node_count + 1, start + left, stop))
-        pending.append((node_count, start, start + left))
+        pending.append((node_count + 1, start + left, stop, depth + 1))
+        pending.append((node_count, start, start + left, depth + 1))
         node_count += 2
     return nodes[:node_count], leaf_rows[:kept]
 

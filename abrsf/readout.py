@@ -47,6 +47,33 @@ def write_curves(
 
 
 @njit(cache=True, nogil=True)
+def write_hazards(
+    forest: Forest,
+    queries: NDArray[np.float32],
+    attended: Attended,
+    out: NDArray[np.float64],
+    row_bins: NDArray[np.uint32],
+    row_times: NDArray[np.float64],
+) -> None:
+    """The trees' mean Nelson-Aalen cumulative hazard, on the grid of `write_curves`."""
+    starts, rows, weights = attended.starts, attended.rows, attended.weights
+    for query in range(len(queries)):
+        attend(forest, queries[query], attended)
+        steps = np.zeros(out.shape[1])
+        for tree in range(len(attended.leaves)):
+            at_risk = ending = 0.0
+            for entry in range(starts[tree + 1] - 1, starts[tree] - 1, -1):
+                row = rows[entry]
+                at_risk += weights[entry]
+                ending += weights[entry] * forest.events[row]
+                # Rows with the same time make one step together.
+                if entry == starts[tree] or row_times[rows[entry - 1]] < row_times[row]:
+                    steps[row_bins[row]] += attended.tree_weights[tree] * ending / at_risk
+                    ending = 0.0
+        out[query] = steps.cumsum()
+
+
+@njit(cache=True, nogil=True)
 def split_restricted_mean(
     attended: Attended, times: NDArray[np.floating], horizon: float
 ) -> tuple[float, float]:

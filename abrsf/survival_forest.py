@@ -10,18 +10,18 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils import check_array, check_consistent_length, check_random_state
 from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 from sksurv.base import SurvivalAnalysisMixin
 from sksurv.functions import StepFunction
 from sksurv.util import check_y_survival
 
 from abrsf import attention, readout
-from abrsf.adopted import adopt_trees
+from abrsf.adopted import adopt_trees, check_adopted_weights
 from abrsf.asymmetric import METHODS, UNDERESTIMATE_COST, Method, asymmetric_estimate
 from abrsf.attention import Forest, Keys
 from abrsf.binning import bin_features, time_grid
 from abrsf.fitting import Fitter, Tuning
-from abrsf.grower import Shape
+from abrsf.grower import ANY_DEPTH, Shape
 from abrsf.logrank import logrank_scores
 from abrsf.trees import LEAF, MAX_FEATURES, MAX_LEAF_ROWS, Trees
 
@@ -39,8 +39,10 @@ class AttentionSurvivalForest(SurvivalAnalysisMixin, BaseEstimator):
     them, with a small forest grown on the rest. NaN marks a missing feature or characteristic.
 
     Args:
-        max_samples: Each row's chance of being in a tree's sample.
-        max_tree_rows: That chance is lowered to draw about this many at most. A larger tree no
+        max_depth: The most splits between a tree's root and a leaf. None sets no limit.
+        max_samples: An integer is the number of rows that each tree draws. A float is the share
+            of the rows that it draws on average.
+        max_tree_rows: Either is lowered to draw about this many at most. A larger tree no
             longer fits the CPU's cache, and takes much longer for each row.
         max_leaf_rows: Rows that cannot be split are thinned to this many.
         max_times: Curves are exact at this many times at most, which are `unique_times_`.
@@ -48,7 +50,7 @@ class AttentionSurvivalForest(SurvivalAnalysisMixin, BaseEstimator):
         attention: "fitted", "uniform", or a fixed temperature for both layers.
         underestimate_cost: ARMSE's λ, by which W is chosen.
         forest: A scikit-survival forest to attend in, in place of growing trees. If it is fitted
-            already, `fit` must get the same X and y.
+            already, `fit` must get the same X, y and sample_weight.
 
     Fitting sets `key_features_`, `key_weights_`, `leaf_temperature_`, `tree_temperature_` and
     `asymmetric_weights_`.
@@ -56,6 +58,7 @@ class AttentionSurvivalForest(SurvivalAnalysisMixin, BaseEstimator):
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "n_estimators": [_COUNT],
+        "max_depth": [_COUNT, None],
         "min_samples_leaf": [_COUNT],
         "max_features": [
             _COUNT,
@@ -63,7 +66,7 @@ class AttentionSurvivalForest(SurvivalAnalysisMixin, BaseEstimator):
             StrOptions({"sqrt", "log2"}),
             None,
         ],
-        "max_samples": [Interval(Real, 0, 1, closed="right")],
+        "max_samples": [_COUNT, Interval(RealNotInt, 0, 1, closed="right")],
         "max_tree_rows": [_COUNT],
         "max_leaf_rows": [Interval(Integral, 1, MAX_LEAF_ROWS, closed="both")],
         "max_times": [Interval(Integral, 2, None, closed="left")],
@@ -79,6 +82,7 @@ class AttentionSurvivalForest(SurvivalAnalysisMixin, BaseEstimator):
         self,
         n_estimators: int = 100,
         *,
+        max_depth: int | None = None,
         min_samples_leaf: int = 15,
         max_features: float | str | None = "sqrt",
         max_samples: float = 0.632,
@@ -94,6 +98,7 @@ class AttentionSurvivalForest(SurvivalAnalysisMixin, BaseEstimator):
         random_state: Any = None,
     ) -> None:
         self.n_estimators = n_estimators
+        self.max_depth = max_depth
         self.min_samples_leaf = min_samples_leaf
         self.max_features = max_features
         self.max_samples = max_samples
@@ -108,35 +113,49 @@ class AttentionSurvivalForest(SurvivalAnalysisMixin, BaseEstimator):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def fit(self, X: ArrayLike, y: NDArray, characteristics: ArrayLike | None = None) -> Self:
-        """`y` is scikit-survival's (event, time); `characteristics` is (rows, targets)."""
+    def fit(
+        self,
+        X: ArrayLike,
+        y: NDArray,
+        sample_weight: ArrayLike | None = None,
+        *,
+        characteristics: ArrayLike | None = None,
+    ) -> Self:
+        """Grow the forest, and fit its attention and W.
+
+        Args:
+            y: scikit-survival's structured array of (event, time).
+            sample_weight: (rows,) Trees draw rows in proportion to these, a heavy row several
+                times. Only their ratios matter, and a row of weight 0 is left out.
+            characteristics: (rows, targets) values for `predict_characteristics` to estimate.
+        """
         self._validate_params()
         features = self._checked(X, reset=True)
         events, times = check_y_survival(y, allow_all_censored=True)
         check_consistent_length(features, times, characteristics)
         if self.n_features_in_ > MAX_FEATURES:
             raise ValueError(f"X may have {MAX_FEATURES} columns, not {self.n_features_in_}")
-        self._order = order = np.lexsort((~events, times))
+        given = None if sample_weight is None else _checked_weights(sample_weight, features)
+        weights = np.ones(len(times)) if given is None else given / given.max()
+        by_time = np.lexsort((~events, times))
+        self._order = order = by_time[weights[by_time] > 0]
         self._times, events, ordered = times[order].astype(float), events[order], features[order]
         self.unique_times_ = time_grid(self._times, self.max_times)
         self._bins = np.searchsorted(self.unique_times_, self._times).astype(np.uint32)
         self._characteristics = None
         if characteristics is not None:
             values = check_array(characteristics, ensure_2d=False, ensure_all_finite="allow-nan")
-            self._characteristics = values.reshape(len(order), -1)[order].T.astype("f4", order="C")
+            self._characteristics = values.reshape(len(times), -1)[order].T.astype("f4", order="C")
 
-        weights = np.ones(len(order))
-        scores = logrank_scores(self._times, events)[:, None]
+        weights = weights[order]
+        scores = logrank_scores(self._times, events, row_weights=weights)[:, None]
         random = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
         binned = bin_features(ordered)
         fitter = Fitter(binned, scores, weights, self._plan_trees, random, self._threads)
         if self.forest is None:
             trees = fitter.grow(self.n_estimators)
         else:
-            fitted = hasattr(self.forest, "estimators_")
-            # A copy, since scikit-survival refuses the read-only arrays of pandas.
-            adopted = self.forest if fitted else clone(self.forest).fit(features.copy(), y)
-            trees = adopt_trees(adopted, features, np.argsort(order))
+            trees = self._adopt(features, y, given)
         keys = self._choose_keys(trees, ordered)
         fixed = 0 if isinstance(self.attention, str) else 1 / self.attention
         sharpness = np.full(len(keys.columns), fixed, np.float32)
@@ -145,7 +164,8 @@ class AttentionSurvivalForest(SurvivalAnalysisMixin, BaseEstimator):
 
         self.asymmetric_weights_ = dict.fromkeys(METHODS, 1.0)
         if cut := int(len(order) * (1 - self.validation_fraction)):
-            pilot, best = fitter.tune(self._forest, self._tuning(ordered, weights, order < cut))
+            earlier = order <= np.sort(order)[cut - 1]
+            pilot, best = fitter.tune(self._forest, self._tuning(ordered, weights, earlier))
             self._forest = attention.with_attention(self._forest, pilot)
             self.asymmetric_weights_ = dict(zip(METHODS, best.tolist(), strict=True))
         self._describe_attention()
@@ -160,10 +180,21 @@ class AttentionSurvivalForest(SurvivalAnalysisMixin, BaseEstimator):
         features = self._checked(X)
         width = len(self.unique_times_)
         curves = self._read(readout.write_curves, self._forest, features, width, self._bins)
-        if return_array:
-            return curves
-        times = self.unique_times_
-        return np.array([StepFunction(times, curve) for curve in curves])
+        return curves if return_array else self._step_functions(curves)
+
+    def predict_cumulative_hazard_function(
+        self, X: ArrayLike, return_array: bool = False
+    ) -> NDArray:
+        """One StepFunction a row, or an array of the cumulative hazard at `unique_times_`.
+
+        As in scikit-survival, this is the trees' mean Nelson-Aalen estimate. It has the survival
+        function's weights, but unlike -log(survival) it stays finite where that reaches 0.
+        """
+        features = self._checked(X)
+        width = len(self.unique_times_)
+        kernel = readout.write_hazards
+        hazards = self._read(kernel, self._forest, features, width, self._bins, self._times)
+        return hazards if return_array else self._step_functions(hazards)
 
     def predict_quantiles(self, X: ArrayLike, levels: ArrayLike) -> NDArray[np.float64]:
         """(rows, levels). inf where the curve never gets there: more than we have seen."""
@@ -197,7 +228,7 @@ class AttentionSurvivalForest(SurvivalAnalysisMixin, BaseEstimator):
         """(rows, targets); NaN where no attended row has a value."""
         features, values = self._checked(X), self._characteristics
         if values is None:
-            raise ValueError("no characteristics were given: call fit(X, y, characteristics)")
+            raise ValueError("no characteristics were given: call fit(X, y, characteristics=...)")
         return self._read(readout.write_regressions, self._forest, features, len(values), values)
 
     def reconstruct(self, X: ArrayLike) -> NDArray[np.float64]:
@@ -229,6 +260,19 @@ class AttentionSurvivalForest(SurvivalAnalysisMixin, BaseEstimator):
             self, X, dtype=np.float32, order="C", ensure_all_finite="allow-nan", reset=reset
         )
 
+    def _step_functions(self, curves: NDArray[np.float64]) -> NDArray:
+        return np.array([StepFunction(self.unique_times_, curve) for curve in curves])
+
+    def _adopt(self, features: NDArray[np.float32], y: NDArray, weights: NDArray | None) -> Trees:
+        forest = self.forest
+        if not hasattr(forest, "estimators_"):
+            # A copy, since scikit-survival refuses the read-only arrays of pandas.
+            forest = clone(forest).fit(features.copy(), y, sample_weight=weights)
+        check_adopted_weights(forest, weights)
+        rank = np.full(len(features), -1)  # a row of weight 0 has no rank, and is never drawn
+        rank[self._order] = np.arange(len(self._order))
+        return adopt_trees(forest, features, rank)
+
     def _features_tried(self) -> int:
         count, wanted = self.n_features_in_, self.max_features
         if isinstance(wanted, str):
@@ -244,9 +288,15 @@ class AttentionSurvivalForest(SurvivalAnalysisMixin, BaseEstimator):
         return attention.choose_keys(features, columns, np.zeros(len(columns), bool))
 
     def _plan_trees(self, weights: NDArray[np.float64]) -> tuple[NDArray[np.float64], Shape]:
-        rows = min(self.max_samples * np.count_nonzero(weights), self.max_tree_rows)
+        """Return each row's mean draws and the trees' shape. A pilot draws the same share."""
+        exact = isinstance(self.max_samples, Integral)
+        share = self.max_samples / len(weights) if exact else self.max_samples
+        rows = min(share * np.count_nonzero(weights), self.max_tree_rows)
         leaf_rows = max(self.max_leaf_rows, min(2 * self.min_samples_leaf, MAX_LEAF_ROWS))
-        shape = Shape(int(self.min_samples_leaf), int(leaf_rows), self._features_tried())
+        depth = int(self.max_depth or ANY_DEPTH)
+        shape = Shape(
+            int(self.min_samples_leaf), int(leaf_rows), self._features_tried(), depth, exact
+        )
         return weights * (rows / weights.sum()), shape
 
     def _tuning(self, features: NDArray, weights: NDArray, earlier: NDArray[np.bool_]) -> Tuning:
@@ -307,3 +357,20 @@ class AttentionSurvivalForest(SurvivalAnalysisMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+
+def _checked_weights(sample_weight: ArrayLike, features: NDArray) -> NDArray[np.float64]:
+    """Return one weight a row. Each refusal allows that the caller meant characteristics."""
+    advice = "To give characteristics, call fit(X, y, characteristics=...)"
+    if np.ndim(sample_weight) > 1:
+        shape = np.shape(sample_weight)
+        raise ValueError(f"sample_weight must have one number a row, not shape {shape}. {advice}")
+    try:
+        weights = _check_sample_weight(
+            sample_weight, features, dtype=np.float64, ensure_non_negative=True
+        )
+    except ValueError as error:
+        raise ValueError(f"{str(error).rstrip('.')}. {advice}") from None
+    if not weights.max() > 0:
+        raise ValueError("sample_weight must have at least one weight above zero")
+    return weights

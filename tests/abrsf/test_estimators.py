@@ -17,11 +17,16 @@ from sksurv.ensemble import RandomSurvivalForest
 from sksurv.util import Surv
 
 from abrsf import AsymmetricForestRegressor, AttentionSurvivalForest, armse
+from abrsf.trees import LEAF
 from tests.abrsf.samples import survival_sample
 
 
 def curves(model, X):
     return model.predict_survival_function(X, return_array=True)
+
+
+def hazards(model, X):
+    return model.predict_cumulative_hazard_function(X, return_array=True)
 
 
 @pytest.mark.parametrize(("tied", "missing"), [(False, 0), (True, 0), (True, 0.1)])
@@ -33,6 +38,7 @@ def test_uniform_attention_reproduces_a_scikit_survival_forest(tied, missing, bo
     queries = survival_sample(50, 1, missing)[0]
     np.testing.assert_array_equal(ours.unique_times_, theirs.unique_times_)
     np.testing.assert_allclose(curves(ours, queries), curves(theirs, queries), atol=1e-5)
+    np.testing.assert_allclose(hazards(ours, queries), hazards(theirs, queries), atol=1e-5)
 
 
 def test_an_unfitted_forest_is_fitted_first_even_on_read_only_rows():
@@ -92,11 +98,48 @@ def test_the_same_seed_gives_the_same_model_on_any_number_of_threads():
 
 
 @given(st.integers(1, 60), st.integers(0, 99), st.sampled_from([0, 0.5, 1]), st.floats(0, 1))
-def test_any_sample_gives_falling_curves(rows, seed, missing, censored):
+def test_any_sample_gives_falling_curves_and_finite_rising_hazards(rows, seed, missing, censored):
     X, y = survival_sample(rows, seed, missing, tied=True, censored=censored)
-    found = curves(AttentionSurvivalForest(3, min_samples_leaf=2, random_state=0).fit(X, y), X)
+    model = AttentionSurvivalForest(3, min_samples_leaf=2, random_state=0).fit(X, y)
+    found = curves(model, X)
     assert ((found >= 0) & (found <= 1)).all()
     assert (np.diff(found) <= 0).all()
+    assert np.isfinite(hazards(model, X)).all()
+    assert (np.diff(hazards(model, X), prepend=0) >= 0).all()
+
+
+def test_one_trees_survival_is_the_product_over_its_hazards_steps():
+    X, y = survival_sample(tied=True)
+    model = AttentionSurvivalForest(1, attention=2.0, random_state=0).fit(X, y)
+    steps = np.diff(hazards(model, X), prepend=0)
+    np.testing.assert_allclose(np.cumprod(1 - steps, axis=1), curves(model, X), atol=1e-5)
+    function = model.predict_cumulative_hazard_function(X[:1])[0]
+    np.testing.assert_array_equal(function(model.unique_times_), hazards(model, X)[0])
+
+
+@pytest.mark.parametrize("depth", [1, 3])
+def test_depth_is_counted_as_scikit_survival_counts_it(depth):
+    X, y = survival_sample(1000)
+    shape = {"max_depth": depth, "min_samples_leaf": 3, "max_features": None, "random_state": 0}
+    nodes = AttentionSurvivalForest(1, **shape).fit(X, y)._forest.trees.nodes
+    theirs = RandomSurvivalForest(1, **shape).fit(X, y).estimators_[0].tree_
+
+    def height(node):
+        if node["feature"] == LEAF:
+            return 0
+        return 1 + max(height(child) for child in nodes[node["first"] :][:2])
+
+    assert height(nodes[0]) == theirs.max_depth == depth
+
+
+@pytest.mark.parametrize(
+    ("max_samples", "rows"), [(1, 1), (np.int64(30), 30), (100, 100), (1.0, 100), (150, 150)]
+)
+def test_an_integer_max_samples_counts_rows_and_a_float_is_a_share(max_samples, rows):
+    model = AttentionSurvivalForest(20, min_samples_leaf=200, max_samples=max_samples)
+    trees = model.fit(*survival_sample(100))._forest.trees
+    assert trees.nodes["size"].tolist() == [rows] * 20
+    assert len(np.unique(trees.rows[:rows])) == min(rows, 100)
 
 
 def test_a_tree_draws_a_bounded_sample():
@@ -134,7 +177,7 @@ def test_wrong_calls_say_what_is_wrong():
         model.predict(X[:, :2])
     with pytest.raises(ValueError, match="level"):
         model.predict_quantiles(X, [95])
-    with pytest.raises(ValueError, match="characteristics"):
+    with pytest.raises(ValueError, match="characteristics="):
         model.predict_characteristics(X)
 
 

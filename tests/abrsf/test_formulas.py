@@ -11,7 +11,7 @@ from abrsf.asymmetric import asymmetric_estimate, split_means
 from abrsf.attention import new_attended
 from abrsf.attention_fit import Validation, brier_costs, brier_gradient, fit_attention
 from abrsf.binning import bin_features
-from abrsf.grower import Shape, grow_forest
+from abrsf.grower import Shape, draw_exactly, draw_rows, grow_forest
 from abrsf.logrank import logrank_scores
 from abrsf.trees import LEAF, MISSING_GOES_RIGHT
 from tests.abrsf.samples import survival_sample
@@ -66,7 +66,7 @@ def case(request):
     random = np.random.default_rng(2)
     values = np.where(random.random((300, 2)) < 0.3, np.nan, random.normal(size=(300, 2)))
     model = AttentionSurvivalForest(7, min_samples_leaf=8, attention=TEMPERATURE, random_state=0)
-    return model.fit(X, y, values), X, y, values, survival_sample(12, 3, missing)[0]
+    return model.fit(X, y, characteristics=values), X, y, values, survival_sample(12, 3, missing)[0]
 
 
 def tree_curves(model, X, y, query):
@@ -81,6 +81,19 @@ def test_curves_are_berans_on_both_layers_of_attention(case):
     for query, curve in zip(queries, found, strict=True):
         curves, shares = tree_curves(model, X, y, query)
         np.testing.assert_allclose(curve, shares @ curves, atol=1e-5)
+
+
+def test_hazards_are_nelson_aalens_on_both_layers_of_attention(case):
+    model, X, y, _, queries = case
+    found = model.predict_cumulative_hazard_function(queries, return_array=True)
+    for query, hazard in zip(queries, found, strict=True):
+        expected = np.zeros(len(hazard))
+        for (rows, weights), share in zip(*attention(model, X, query), strict=True):
+            times, events = y["time"][rows], y["event"][rows]
+            for moment in np.unique(times[events]):
+                step = weights[(times == moment) & events].sum() / weights[times >= moment].sum()
+                expected[model.unique_times_ >= moment] += share * step
+        np.testing.assert_allclose(hazard, expected, atol=1e-4)
 
 
 def test_restricted_means_and_asymmetric_estimates_come_from_each_trees_area(case):
@@ -144,6 +157,24 @@ def test_scores_sum_to_the_log_rank_tests_observed_minus_expected(tied):
     table = compare_survival(y, left, return_stats=True)[2]
     found = logrank_scores(y["time"], y["event"])[left].sum()
     assert found == pytest.approx(table.observed.iloc[1] - table.expected.iloc[1])
+
+
+def test_a_weighted_row_scores_like_a_repeated_one():
+    y = survival_sample(100, tied=True)[1]
+    counts = np.random.default_rng(0).integers(1, 5, 100)
+    weighted = logrank_scores(y["time"], y["event"], row_weights=counts)
+    repeated = np.repeat(y, counts)
+    expected = logrank_scores(repeated["time"], repeated["event"])
+    np.testing.assert_allclose(np.repeat(weighted, counts), expected)
+
+
+@pytest.mark.parametrize("draw", [draw_rows, draw_exactly])
+def test_rows_are_drawn_as_often_as_asked_on_average(draw):
+    draws = np.array([0, 0.2, 2.3, 1, 0.5, 0])
+    random = np.random.default_rng(0)
+    counts = np.array([np.bincount(draw(draws, random), minlength=6) for _ in range(2000)])
+    np.testing.assert_allclose(counts.mean(axis=0), draws, atol=0.04)
+    assert (np.abs(counts - draws) < 1).all()
 
 
 @given(st.integers(0, 1000), st.integers(1, 3))
