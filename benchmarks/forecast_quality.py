@@ -22,7 +22,7 @@ import pandas as pd
 from forecast.scores import LEVELS, first_scored, held_seconds, pinball_losses
 from forecast.walk import HELD_COLUMNS, periods_of
 from ingest import History, read_jobs
-from ingest.history.features import FIRST_USAGE
+from ingest.history.features import TIME_COLUMNS
 
 LIGHTGBM_JOBS = 30_000
 LIGHTGBM = {
@@ -51,7 +51,7 @@ def lightgbm(log, results):
     jobs = read_jobs(log).jobs
     history = History(jobs, keep_features=True)
     history.record(jobs)
-    features, log_held = history.arrays.at_submit[:, :FIRST_USAGE], np.log(held_seconds(jobs))
+    features, log_held = history.arrays.at_submit[:, TIME_COLUMNS], np.log(held_seconds(jobs))
     first, boosted_s = first_scored(jobs), np.full((len(jobs), len(LEVELS)), np.nan)
     weeks = [week for week in periods_of(jobs.submit.to_numpy(), 7) if week[0] >= first]
     for start, stop in weeks[::4]:

@@ -1,5 +1,7 @@
 from .answers import Forecast as Forecast
+from .answers import Option as Option
 from .answers import PastJob as PastJob
+from .answers import Reason as Reason
 from .answers import Verdict as Verdict
 from .evaluation import Evaluation as Evaluation
 from .evaluation import MethodScores as MethodScores
@@ -11,6 +13,7 @@ from .kernel import new_workspace as new_workspace
 from .model import Model as Model
 from .models import ModelInfo as ModelInfo
 from .models import Models as Models
+from .promise import RiskRecord as RiskRecord
 from .scores import Scores as Scores
 from .scores import score_forecasts as score_forecasts
 from .settings import Settings as Settings

@@ -1,27 +1,78 @@
 """What the model says about one job."""
 
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import IntEnum, StrEnum, auto
 
 import numpy as np
 from numpy.typing import NDArray
 
 
 class Verdict(StrEnum):
-    """What to do with the time limit, and why."""
+    """What to do with the time limit."""
 
     SHORTEN = "shorten"
     EXTEND = "extend"  # the request will probably time out
     SET = "set"  # the job has no finite limit, and the record supports one
     ABOUT_RIGHT = "about_right"
     THIN_HISTORY = "thin_history"
-    UNSUPPORTED = "unsupported"  # like jobs vary too much, or recent advice missed too often
+    UNSUPPORTED = "unsupported"  # no other limit is within the site's risk
     RUNS_TO_LIMIT = "runs_to_limit"  # by design, as a checkpointing chain does
+
+
+class Reason(IntEnum):
+    """Why the advice is what it is."""
+
+    PADDED = auto()
+    NO_LIMIT = auto()
+    WILL_TIME_OUT = auto()
+    TOOK_LONGER = auto()  # every real run of its kind took longer than this request
+    ABOUT_RIGHT = auto()
+    CHAINED = auto()
+    NO_MODEL = auto()
+    NEW_USER = auto()
+    FIRST_RUN = auto()
+    NEVER_FINISHED = auto()
+    NEW_SIZE = auto()
+    AT_MAXIMUM = auto()  # it needs longer, and its partition allows no more
+    MAY_TIME_OUT = auto()  # even the request is above the site's risk
+    LONG_RUN = auto()
+    MANY_OPEN = auto()
+    FEW_RUNS = auto()
+    ERRATIC = auto()
+
+
+VERDICTS = {
+    Reason.PADDED: Verdict.SHORTEN,
+    Reason.NO_LIMIT: Verdict.SET,
+    Reason.WILL_TIME_OUT: Verdict.EXTEND,
+    Reason.TOOK_LONGER: Verdict.EXTEND,
+    Reason.ABOUT_RIGHT: Verdict.ABOUT_RIGHT,
+    Reason.CHAINED: Verdict.RUNS_TO_LIMIT,
+    Reason.NO_MODEL: Verdict.THIN_HISTORY,
+    Reason.NEW_USER: Verdict.THIN_HISTORY,
+    Reason.FIRST_RUN: Verdict.THIN_HISTORY,
+    Reason.NEVER_FINISHED: Verdict.THIN_HISTORY,
+    Reason.NEW_SIZE: Verdict.THIN_HISTORY,
+    Reason.AT_MAXIMUM: Verdict.UNSUPPORTED,
+    Reason.MAY_TIME_OUT: Verdict.UNSUPPORTED,
+    Reason.LONG_RUN: Verdict.UNSUPPORTED,
+    Reason.MANY_OPEN: Verdict.UNSUPPORTED,
+    Reason.FEW_RUNS: Verdict.UNSUPPORTED,
+    Reason.ERRATIC: Verdict.UNSUPPORTED,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Option:
+    """A time limit that the job's owner could ask for, and its chance of being too short."""
+
+    limit_s: float
+    risk: float
 
 
 @dataclass(frozen=True, slots=True)
 class PastJob:
-    """An ended job of the same user."""
+    """An ended job of the same user and script."""
 
     job_id: str
     name: str
@@ -36,12 +87,25 @@ class Forecast:
     """A job's forecast, with the advice that follows from it. None means "cannot say"."""
 
     outlook: NDArray[np.float32]  # the held curve: see forecast.outlook
-    verdict: Verdict
+    reason: Reason
     suggested_s: float | None  # whole minutes; the request where it is kept
-    risk: float | None  # of needing more than suggested_s
-    timeout_risk: float | None  # of needing more than the request
-    typical_s: float | None  # median time to finish; None where it is more than we have seen
+    risk: float | None  # this job's chance of needing more than suggested_s
+    timeout_risk: float | None  # its chance of timing out at the request
+    options: tuple[Option, ...]  # shortest first, with the suggestion and the request among them
+    typical_s: float | None  # median time to finish
+    longest_run_s: float | None  # the longest that its kind has lately needed
     suggested_mem_mb: float | None  # for each node, as --mem; None keeps the request
+    mem_risk: float | None  # its chance of needing more than suggested_mem_mb
     cpu_efficiency: float | None
     suggested_cpus: int | None  # set where most of the cores asked for will sit idle
     similar: tuple[PastJob, ...]  # newest first; never another user's
+
+    @property
+    def verdict(self) -> Verdict:
+        return VERDICTS[self.reason]
+
+    @property
+    def new_limit_s(self) -> float | None:
+        """The suggestion, unless that is to keep the request."""
+        is_new = self.verdict in (Verdict.SHORTEN, Verdict.EXTEND, Verdict.SET)
+        return self.suggested_s if is_new else None

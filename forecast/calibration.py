@@ -1,132 +1,131 @@
-"""Which rung of advice has been keeping which risk, by the outcomes of recent jobs."""
+"""Turns the forest's figure for a limit into the job's own risk, by one logistic regression.
+
+It is fitted to evidence: limits that an earlier forest weighed for jobs which it had not seen, and
+what became of those jobs. Its weights are bounded so that a longer limit is never riskier.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from numba import njit
 from numpy.typing import NDArray
 
-from forecast.advice import NO_RUNG, RUNG_RISKS, RUNGS
-from ingest.history.arrays import COMPLETED, HistoryArrays
-from ingest.history.keys import ARRAY_SIZE
+from forecast.needed import UNSEEN
+from forecast.outcomes import Outcomes, is_shorter
+from ingest.history.arrays import TIMED_OUT
+from ingest.history.features import column
 
-GIVEN = RUNGS  # after a job's offers comes the one that it was given; inf: none. NaN: not tried.
-TRIAL_WIDTH = RUNGS + 1
+# Each input, with the weight that it has without evidence, and the least that it may have.
+_WEIGHTS = {
+    "base": (0.0, -np.inf),
+    "curve": (1.0, 0.25),  # the log odds of the forest's own figure
+    "cut": (0.0, 0.0),  # log(request / limit): its owner may know what the record does not
+    "few_runs": (0.5, 0.0),  # 1 / (1 + the kind's real runs)
+    "open_siblings": (0.15, 0.0),  # log(1 + like jobs whose outcome is not known yet)
+    "never_finished": (0.5, 0.0),  # no run of its script has completed
+    "no_limit": (0.0, -np.inf),
+}
+INPUTS = np.dtype([(name, np.float32) for name in _WEIGHTS])
+INPUT_COUNT = len(_WEIGHTS)
+_FIRST_WEIGHTS, _LEAST_WEIGHTS = np.array(list(_WEIGHTS.values())).T.copy()
+_FIRST_WEIGHTS_COUNT_AS = 15  # outcomes of the most telling sort, roughly
+_HALF_LIFE_S = 90 * 86_400  # long, since the bursts that go wrong are rare
+_DEEPEST_CUT = 3.0  # a request of twenty times the limit says no less than one of a thousand
 
-MEMORY_JOBS = 30_000
-_HALF_LIFE_S = 30 * 86_400.0
-_PRIOR_JOBS = 40  # until shown otherwise, a rung misses what its curve says
-# Where offers are rare, some rung looks safe by luck: so each is charged a few misses in advance.
-_DOUBT_A_JOB, _MOST_DOUBT = 0.02, 4
-_BOLDEST = 3.2  # times the promised risk: many easy jobs must not pay for reckless advice to a few
-_FEW_TASKS, _FEW_SIBLINGS, _FEW_OF_TESTED = 10, 3, 0.02
+# The limits of the evidence are those at which the forest gave these risks.
+PROBED_RISKS = np.array([0.02, 0.05, 0.1, 0.2, 0.35])
+EVIDENCE = np.dtype(
+    [
+        ("attempt", "u8"),
+        ("request_s", "f4"),
+        ("limits_s", "f4", len(PROBED_RISKS)),
+        ("inputs", "f4", (len(PROBED_RISKS), INPUT_COUNT)),
+        ("request_inputs", "f4", INPUT_COUNT),
+    ],
+    align=True,
+)
+
+_REAL_RUNS = column("real_runs")
+_OPEN_SIBLINGS = column("open_siblings")
+_ARRAY_SIZE = column("array_size")
+_STEM_COMPLETED = column("stem_completed")
 
 
 class Calibration(NamedTuple):
-    """Each is (TRIAL_WIDTH,), with old jobs counting less."""
+    """The weights of INPUTS."""
 
-    missed: NDArray[np.float64]
-    tested: NDArray[np.float64]
-    scatter: NDArray[np.float64]  # the standard error of `missed`
-
-    def rungs_for(self, risk: float, array_sizes: NDArray[np.floating]) -> NDArray[np.int64]:
-        """The boldest rung that has kept the risk, for each job.
-
-        An array's tasks miss together, so past a few, its risk falls in proportion to its size.
-        """
-        missed, tested = self.missed[:RUNGS], self.tested[:RUNGS]
-        doubt = min(_DOUBT_A_JOB * tested.max(), _MOST_DOUBT)
-        rates = (missed + doubt + _PRIOR_JOBS * RUNG_RISKS) / (tested + _PRIOR_JOBS)
-        rates[_BOLDEST * risk < RUNG_RISKS] = 1
-        few = _FEW_TASKS + _FEW_OF_TESTED * tested[np.argmax(rates <= risk)]
-        keeps = rates <= risk / np.fmax(array_sizes / few, 1)[:, None]
-        return np.where(keeps.any(axis=1), keeps.argmax(axis=1), NO_RUNG)
-
-    def most_open_siblings(self) -> float:
-        """Like jobs may all miss before one has ended: allow what the given advice can absorb."""
-        return _FEW_SIBLINGS + _FEW_OF_TESTED * float(self.tested[GIVEN])
-
-    def measured_risk(self) -> tuple[float | None, int]:
-        """Of the advice that was given, and how many jobs have put it to the test."""
-        tested = self.tested[GIVEN]
-        return (float(self.missed[GIVEN] / tested) if tested else None), round(tested)
-
-    def risk_error(self) -> float:
-        """The measured risk's standard error."""
-        return float(self.scatter[GIVEN] / self.tested[GIVEN]) if self.tested[GIVEN] else 0.0
+    shorter: NDArray[np.float64]  # for outrunning a limit below the request
+    request: NDArray[np.float64]  # for timing out at the request
 
 
-def no_record() -> Calibration:
-    return Calibration(*np.zeros((3, TRIAL_WIDTH)))
+def uncalibrated() -> Calibration:
+    return Calibration(_FIRST_WEIGHTS.copy(), _FIRST_WEIGHTS.copy())
 
 
-def no_trials(jobs: int) -> NDArray[np.float32]:
-    return np.full((jobs, TRIAL_WIDTH), np.nan, np.float32)
-
-
-def try_offers(
-    known: Calibration,
-    risk: float,
-    history: HistoryArrays,
-    jobs: slice | NDArray[np.integer],
-    offers_s: NDArray[np.float32],
-) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
-    """Recorded jobs' rungs and trials. A job that could not be advised is no trial of any rung."""
-    crowded = history.runs["open_siblings"][jobs] > known.most_open_siblings()
-    rungs = np.where(crowded, NO_RUNG, known.rungs_for(risk, history.requests[jobs, ARRAY_SIZE]))
-    given_s = np.where(rungs == NO_RUNG, np.inf, offers_s[np.arange(len(rungs)), rungs])
-    return rungs, np.column_stack([np.where(crowded[:, None], np.inf, offers_s), given_s])
-
-
-def adopt(
-    trials: NDArray[np.float32],
-    runs: NDArray[np.void],
-    attempts: NDArray[np.uint64],
-    offers_s: NDArray[np.float32],
+@njit(cache=True, nogil=True)
+def describe_case(
+    features: NDArray[np.float32], request_s: float, out: NDArray[np.float32]
 ) -> None:
-    """Take a model's own trials for those of `runs` that have none yet."""
-    if len(attempts):
-        first = max(len(runs) - MEMORY_JOBS, 0)
-        jobs = first + np.flatnonzero(np.isnan(trials[first : len(runs), 0]))
-        theirs = pd.Series(np.arange(len(attempts)), attempts).groupby(level=0).last()
-        places = theirs.reindex(runs["attempt"][jobs], fill_value=-1).to_numpy()
-        trials[jobs[places >= 0]] = offers_s[places[places >= 0]]
+    """Write the INPUTS that are the same for every limit. `request_s` is inf for no limit."""
+    inputs = out.view(INPUTS)[0]
+    inputs.base = 1
+    inputs.few_runs = 1 / (1 + features[_REAL_RUNS])
+    inputs.open_siblings = np.log(max(features[_OPEN_SIBLINGS], 0) + np.exp(features[_ARRAY_SIZE]))
+    inputs.never_finished = features[_STEM_COMPLETED] == 0
+    inputs.no_limit = request_s == np.inf
 
 
-def calibrate(runs: NDArray[np.void], trials: NDArray[np.float32], now: float) -> Calibration:
-    """`runs` are the history's, up to the newest job submitted; `trials` has a row for each."""
-    days = _tally(runs, trials, max(len(runs) - MEMORY_JOBS, 0), float(now))
-    missed, tested = days.sum(axis=0)
-    surprises = days[:, 0] - days[:, 1] * (missed / np.maximum(tested, 1e-9))
-    return Calibration(missed, tested, np.sqrt((surprises**2).sum(axis=0)))
+@njit(cache=True, nogil=True, inline="always")
+def describe_limit(risk: float, limit_s: float, request_s: float, out: NDArray[np.float32]) -> None:
+    """Write the other INPUTS, for a limit at which the forest gives `risk`."""
+    inputs = out.view(INPUTS)[0]
+    risk = min(max(risk, UNSEEN), 1 - UNSEEN)
+    inputs.curve = np.log(risk / (1 - risk))
+    inputs.cut = 0 if request_s == np.inf else min(np.log(request_s / limit_s), _DEEPEST_CUT)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
-def _tally(
-    runs: NDArray[np.void], trials: NDArray[np.float32], first: int, now: float
+@njit(cache=True, nogil=True, inline="always")
+def calibrated(weights: NDArray[np.float64], inputs: NDArray[np.float32]) -> float:
+    log_odds = 0.0
+    for place in range(len(weights)):
+        log_odds += weights[place] * inputs[place]
+    return max(1 / (1 + np.exp(-log_odds)), UNSEEN)
+
+
+def calibrate(evidence: NDArray[np.void], runs: NDArray[np.void], now: float) -> Calibration:
+    """`runs` are the history's records of the jobs in `evidence`, row for row."""
+    outcomes = Outcomes.of_runs(runs, now)
+    recency = 0.5 ** (outcomes.since_start_s / _HALF_LIFE_S)
+    requests_s = evidence["request_s"]
+
+    limits_s = evidence["limits_s"].T
+    tested, outran = outcomes.put_to_test(limits_s)
+    tested &= is_shorter(limits_s, requests_s)
+    probes, jobs = np.nonzero(tested)
+    shorter = _fit(evidence["inputs"][jobs, probes], outran[tested], recency[jobs])
+
+    due = requests_s <= outcomes.since_start_s
+    timed_out = np.isnan(runs["end"]) | (runs["outcome"] == TIMED_OUT)
+    return Calibration(shorter, _fit(evidence["request_inputs"][due], timed_out[due], recency[due]))
+
+
+def _fit(
+    inputs: NDArray[np.float32], missed: NDArray[np.bool_], counts: NDArray[np.float64]
 ) -> NDArray[np.float64]:
-    """(days, 2, TRIAL_WIDTH): missed and tested, for each user's day, whose jobs miss together.
+    from scipy.optimize import minimize  # slow to import, and a forecast never needs it
+    from scipy.special import expit
 
-    A job counts once its offer would have run out; any sooner, short jobs would flatter us. One
-    that failed before then says nothing.
-    """
-    day_of = np.full(len(runs) - first, -1, np.int32)
-    days = np.zeros((len(runs) - first, 2, TRIAL_WIDTH))
-    count = 0
-    for job in range(first, len(runs)):
-        run = runs[job]
-        if np.isnan(trials[job, 0]) or np.isnan(run["start"]):
-            continue
-        leader = min(max(run["first_of_day"], first), job) - first
-        if day_of[leader] < 0:
-            day_of[leader], count = count, count + 1
-        day, since_s = days[day_of[leader]], now - run["start"]
-        weight = 0.5 ** (since_s / _HALF_LIFE_S)
-        held_s = since_s if np.isnan(run["end"]) else np.rint(np.exp(run["log_elapsed"]))
-        for rung in range(TRIAL_WIDTH):
-            if trials[job, rung] < since_s:
-                missed = held_s > trials[job, rung]
-                day[0, rung] += weight * missed
-                day[1, rung] += weight * (missed or run["outcome"] == COMPLETED)
-    return days[:count]
+    values = inputs.astype(np.float64)
+    total = counts.sum() + _FIRST_WEIGHTS_COUNT_AS
+
+    def loss_and_slope(weights: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+        log_odds = values @ weights
+        moved = weights - _FIRST_WEIGHTS
+        loss = counts @ (np.logaddexp(0, log_odds) - missed * log_odds)
+        slope = (counts * (expit(log_odds) - missed)) @ values
+        loss += _FIRST_WEIGHTS_COUNT_AS * moved @ moved / 2
+        slope += _FIRST_WEIGHTS_COUNT_AS * moved
+        return loss / total, slope / total
+
+    bounds = [(least, None) for least in _LEAST_WEIGHTS]
+    return minimize(loss_and_slope, _FIRST_WEIGHTS, jac=True, bounds=bounds, method="L-BFGS-B").x

@@ -10,8 +10,9 @@ from sksurv.metrics import concordance_index_censored, integrated_brier_score
 from sksurv.util import Surv
 
 from abrsf.asymmetric import armse
-from forecast.bulk import forecast_jobs
-from forecast.kernel import ModelArrays
+from forecast.bulk import held_outlooks
+from forecast.kernel import blank_model_arrays
+from forecast.model import Model
 from forecast.peers import efficiency_regression, regressions, rules_of_thumb
 from forecast.scores import (
     LEVELS,
@@ -78,14 +79,15 @@ def evaluate(
     periods: list[Period] = []
     unattended = np.full((len(jobs), len(PERCENTS)), np.nan)
 
-    def after(period: Period, arrays: ModelArrays) -> None:
+    def after(period: Period, model: Model | None) -> None:
         periods.append(period)
+        arrays = model.arrays if model else blank_model_arrays()
         uniform = np.zeros_like(arrays.forest.leaf_sharpness)
         forest = arrays.forest._replace(leaf_sharpness=uniform, tree_sharpness=uniform)
         features = period.history.arrays.at_submit[period.jobs]
         limits_s = jobs.limit_s.to_numpy()[period.jobs]
-        outlooks, _ = forecast_jobs(
-            arrays._replace(forest=forest), features, limits_s, settings.workers, advise=False
+        outlooks = held_outlooks(
+            arrays._replace(forest=forest), features, limits_s, settings.workers
         )
         unattended[period.jobs] = outlooks[:, np.array(PERCENTS) - 1]
 

@@ -8,16 +8,14 @@ import pandas as pd
 from numba import njit
 from numpy.typing import NDArray
 
-from abrsf.attention import new_attended
-from forecast import advice, calibration
-from forecast.answers import Forecast, PastJob, Verdict
-from forecast.bulk import forecast_jobs, forecast_rows
-from forecast.ceilings import asked
-from forecast.kernel import blank_model_arrays, new_workspace
+from forecast.advice import advise
+from forecast.answers import Forecast, Option, PastJob, Reason
+from forecast.bulk import held_outlooks
+from forecast.kernel import blank_model_arrays
 from forecast.model import Model
-from forecast.outlook import OUTLOOK_WIDTH
+from forecast.outcomes import Outcomes, measure_risk
+from forecast.promise import RiskRecord
 from forecast.settings import Settings
-from forecast.usage import blank_usage, forecast_usage
 from forecast.window import last_moment, without_future
 from ingest import History, Request, job_table
 from ingest.history import events, keys
@@ -30,7 +28,7 @@ if TYPE_CHECKING:
 
 _SIMILAR_JOBS = 5
 _LOCAL_JOBS = 5000  # of one user; features read only the last few of each kind
-_IDLE_EFFICIENCY, _CORE_HEADROOM = 0.4, 1.5
+_WATCHED_JOBS = 30_000  # the newest, whose advice is compared with what became of them
 _SHOWN = ["job_id", "name", "state", "elapsed_s", "limit_s"]
 
 
@@ -38,21 +36,26 @@ class Forecaster:
     """For one thread at a time. Without a model, every request stands."""
 
     def __init__(self, model: Model | None, jobs: pd.DataFrame, settings: Settings) -> None:
-        self._settings, self._history = settings, History(jobs.iloc[:0])
-        self._numbers: dict[int, int] = {}
+        self.model = model
+        self._settings = settings
+        self._history = History(jobs.iloc[:0])
+        self._numbers: dict[int, int] = {}  # by attempt
         self._shown = np.empty((0, len(_SHOWN)), object)
-        self._trials, self._now = calibration.no_trials(0), 0.0
-        self._use(model)
+        self._suggested_s = np.empty(0)  # NaN where a job was not watched
+        self._now = 0.0
         self.observe(jobs)
 
     def with_model(self, model: Model | None) -> Self:
         """Swap the model. The history, and the record of the advice given so far, stay."""
-        self._use(model)
-        self._recalibrate()
+        self.model = model
         return self
 
     def observe(self, jobs: pd.DataFrame) -> None:
-        """Take in new or changed rows of the job table. Repeating a row does nothing."""
+        """Take in new or changed rows of the job table, in any order.
+
+        Forecasts are then those of a fresh load. Repeating a row does nothing, and a row from
+        before a job's end does not undo that end.
+        """
         if not len(jobs):
             return
         history = self._history
@@ -63,62 +66,41 @@ class Forecaster:
         new = numbers < 0
         numbers[new] = history.admit(jobs[new])
         self._numbers.update(zip(ids[new].tolist(), numbers[new].tolist(), strict=True))
-        self._trials = grown(self._trials, history.size, np.nan)
+        self._suggested_s = grown(self._suggested_s, history.size, np.nan)
         self._shown = grown(self._shown, history.size)
-        changing = np.isnan(history.arrays.runs["end"][numbers])
-        shown = jobs.loc[changing, _SHOWN].astype({"name": "category", "state": "category"})
-        self._shown[numbers[changing]] = shown.to_numpy(object)
-        self._record(history.unrecorded_events(jobs, numbers))
+
+        current = np.isnan(history.arrays.runs["end"][numbers]) | jobs.end.notna().to_numpy()
+        jobs, numbers, new = jobs[current], numbers[current], new[current]
+        shown = jobs[_SHOWN].astype({"name": "category", "state": "category"})
+        self._shown[numbers] = shown.to_numpy(object)
+        revised = history.revise(jobs[~new], numbers[~new])
+        happened = history.events_to_record(jobs, numbers, from_scratch=len(revised) > 0)
+        self._record(happened, np.concatenate([numbers[new], revised]))
         self._now = max(self._now, last_moment(without_future(jobs)))
-        self._recalibrate()
 
     def forecast(self, request: Request, now: float, longest_s: float | None = None) -> Forecast:
         """Changes nothing. `longest_s` is the partition's maximum, if the caller knows it."""
         job = self._history.describe(request, now)
-        features, limit_s = job.features[None], float(job.request[keys.LIMIT])
-        limited = 0 < request.limit_s < math.inf
-        outlook = np.empty((1, OUTLOOK_WIDTH), np.float32)
-        offers = np.zeros(1 if self.model else 0, advice.ADVICE)
-        forecast_rows(self._arrays, features, np.array([limit_s]), self._work, outlook, offers)
-        similar = self._similar(job)
-        if self.model is None:
-            kept_s = request.limit_s if limited else None
-            unknown = (None,) * 6
-            return Forecast(outlook[0], Verdict.THIN_HISTORY, kept_s, *unknown, similar)
-
-        seems_longest_s, most_mb = self.model.ceilings.of(job.request[None])
-        longest_s = float(seems_longest_s[0] if longest_s is None else longest_s)
-        found, rung = offers[0], self._rung_for(job)
-        code, suggested_s = advice.decide_limit(found, rung, limit_s, longest_s)
-        verdict, thin = advice.VERDICTS[code], code == advice.THIN_HISTORY
-        needed_s = float(found["needed_s"][rung]) if rung != advice.NO_RUNG else math.inf
-        if not limited and not thin and verdict is not Verdict.RUNS_TO_LIMIT:
-            # `limit_s` is then only the user's last, which may have been a trial's.
-            record_s = advice.past_record_s(job.features, math.nan)
-            needed_s = max(needed_s, math.ceil(record_s / 60) * 60.0)
-            verdict, suggested_s = Verdict.UNSUPPORTED, limit_s if limit_s > record_s else math.nan
-            if needed_s <= longest_s and math.isfinite(needed_s):
-                verdict, suggested_s = Verdict.SET, needed_s
-        timeout_risk = None if thin or math.isnan(limit_s) else float(found["timeout_risk"])
-        if suggested_s == limit_s and verdict is not Verdict.SET:
-            risk = timeout_risk
-        else:
-            risk = self._settings.risk if needed_s <= suggested_s else None
-
-        asked_mb, promised = asked(job.request[None])[1], self._settings.risk
-        usage = forecast_usage(self._usage, features, asked_mb, most_mb, promised, self._attended)
-        efficiency, mem_mb = (None, None) if thin else map(_known, usage[0])
+        batch = advise(self.model, job.features[None], job.request[None], self._settings, longest_s)
+        time, usage = batch.time[0], batch.usage[0]
+        reason = Reason(time["reason"])
+        has_limit = 0 < request.limit_s < math.inf
+        if reason is Reason.PADDED and not has_limit:  # it was weighed against its usual limit
+            reason = Reason.NO_LIMIT
         return Forecast(
-            outlook=outlook[0],
-            verdict=verdict,
-            suggested_s=_known(suggested_s),
-            risk=risk,
-            timeout_risk=timeout_risk if limited else None,
-            typical_s=None if thin else _known(found["typical_s"]),
-            suggested_mem_mb=mem_mb,
-            cpu_efficiency=efficiency,
-            suggested_cpus=_fewer_cpus(request.cpus, efficiency),
-            similar=similar,
+            outlook=batch.outlooks[0],
+            reason=reason,
+            suggested_s=_known(time["suggested_s"]),
+            risk=_known(time["risk"]),
+            timeout_risk=_known(time["timeout_risk"]) if has_limit else None,
+            options=_options(time, request.limit_s),
+            typical_s=_known(time["typical_s"]),
+            longest_run_s=_known(time["longest_run_s"]),
+            suggested_mem_mb=_known(usage["mem_mb"]),
+            mem_risk=_known(usage["mem_risk"]),
+            cpu_efficiency=_known(usage["cpu_efficiency"]),
+            suggested_cpus=int(usage["cpus"]) if usage["cpus"] < request.cpus else None,
+            similar=self._similar(job),
         )
 
     def outlooks(self, jobs: pd.DataFrame, now: float) -> NDArray[np.float32]:
@@ -127,59 +109,44 @@ class Forecaster:
         self.observe(jobs[self._numbers_of(ids) < 0])
         features = _describe_jobs(self._history.arrays, self._numbers_of(ids), float(now))
         limits_s = jobs.limit_s.where(jobs.limit_s > 0).to_numpy()
-        return forecast_jobs(self._arrays, features, limits_s, self._settings.workers, False)[0]
+        arrays = self.model.arrays if self.model else blank_model_arrays()
+        return held_outlooks(arrays, features, limits_s, self._settings.workers)
 
-    def measured_risk(self) -> tuple[float | None, int]:
-        """The share of recent advice that was too short, and of how many jobs."""
-        return self._calibration.measured_risk()
+    def kinds(self, jobs: pd.DataFrame) -> NDArray[np.int64]:
+        """Each job's kind. A job that was observed goes by that record, and not by this row."""
+        numbers = self._numbers_of(attempts(jobs))
+        requests = keys.encode_jobs(jobs)
+        requests[numbers >= 0] = self._history.arrays.requests[numbers[numbers >= 0]]
+        return keys.kinds(requests)
 
-    def risk_error(self) -> float:
-        """The standard error of that share, given that a user's jobs of one day miss together."""
-        return self._calibration.risk_error()
+    def risk_record(self) -> RiskRecord:
+        """How the advice has fared for the jobs that its model had not seen."""
+        arrays = self._history.arrays
+        jobs = np.flatnonzero(~np.isnan(self._suggested_s))[-_WATCHED_JOBS:]
+        outcomes = Outcomes.of_runs(arrays.runs[jobs], self._now)
+        return measure_risk(outcomes, self._suggested_s[jobs], arrays.requests[jobs, keys.LIMIT])
 
-    def _use(self, model: Model | None) -> None:
-        self.model = model
-        self._arrays = model.arrays if model else blank_model_arrays()
-        self._usage = model.usage if model else blank_usage()
-        self._work, self._attended = new_workspace(self._arrays), new_attended(self._usage.forest)
-        self._adopted = False
-        self._calibration = model.calibration if model else calibration.no_record()
-
-    def _recalibrate(self) -> None:
-        runs = self._history.arrays.runs[: self._history.size]
-        if self.model and len(runs):
-            if not self._adopted:
-                calibration.adopt(self._trials, runs, *self.model.trials)
-                self._adopted = True
-            self._calibration = calibration.calibrate(runs, self._trials, self._now)
-
-    def _record(self, happened: NDArray[np.void]) -> None:
-        """Jobs that the model has not seen are forecast as they were submitted, to calibrate by."""
+    def _record(self, happened: NDArray[np.void], unadvised: NDArray[np.int64]) -> None:
+        """Record the events, and advise those of `unadvised` that the model has not seen."""
         through = self.model.through if self.model else math.inf
-        unseen = (happened["kind"] == events.SUBMIT) & (happened["moment"] > through)
-        watched = np.flatnonzero(unseen)[-calibration.MEMORY_JOBS :]
+        unseen = np.flatnonzero(
+            (happened["kind"] == events.SUBMIT) & (happened["moment"] > through)
+        )
+        watched = unseen[np.isin(happened["job"][unseen], unadvised)][-_WATCHED_JOBS:]
         features = events.record_watching(self._history.arrays, happened, watched)
         if len(watched):
-            arrays, jobs = self._history.arrays, happened["job"][watched]
-            limits_s = arrays.requests[jobs, keys.LIMIT]
-            offers = forecast_jobs(self._arrays, features, limits_s, self._settings.workers)[1]
-            self._trials[jobs] = calibration.try_offers(
-                self._calibration, self._settings.risk, arrays, jobs, offers["offers_s"]
-            )[1]
-
-    def _rung_for(self, job: Described) -> int:
-        kind = self._history.arrays.groups[job.groups[keys.BY_KIND]]
-        if kind["waiting"] + kind["running"] > self._calibration.most_open_siblings():
-            return advice.NO_RUNG
-        return self._calibration.rungs_for(self._settings.risk, job.request[[keys.ARRAY_SIZE]])[0]
+            jobs = happened["job"][watched]
+            advice = advise(
+                self.model, features, self._history.arrays.requests[jobs], self._settings
+            )
+            self._suggested_s[jobs] = advice.time["suggested_s"]
 
     def _numbers_of(self, ids: NDArray[np.uint64]) -> NDArray[np.int64]:
         return np.array([self._numbers.get(one, -1) for one in ids.tolist()], np.int64)
 
     def _similar(self, job: Described) -> tuple[PastJob, ...]:
-        found: list[int] = []
-        for key in (keys.BY_KIND, keys.BY_STEM, keys.BY_USER):
-            found = found or self._history.last_ended(job.groups, key, _SIMILAR_JOBS)
+        found = self._history.last_ended(job.groups, keys.BY_KIND, _SIMILAR_JOBS)
+        found = found or self._history.last_ended(job.groups, keys.BY_STEM, _SIMILAR_JOBS)
         ends = self._history.arrays.runs["end"][found].tolist()
         return tuple(
             PastJob(job_id, name if isinstance(name, str) else "", str(state), end, *seconds)
@@ -193,9 +160,8 @@ def local_forecast(store: "Store", model: Model, request: Request, settings: Set
     if account := request.account or next(iter(jobs.account.dropna()[-1:]), ""):
         jobs = job_table(pd.concat([jobs, store.jobs(account=account, newest=_LOCAL_JOBS)]))
     jobs = without_future(jobs)
-    forecaster = Forecaster(None, jobs, settings)
-    # These few jobs cannot tell what the whole site's record and accounting are like.
-    forecaster._use(model)
+    forecaster = Forecaster(None, jobs, settings).with_model(model)
+    # These few jobs cannot tell what the whole site's accounting lacks.
     forecaster._history.never_recorded = model.never_recorded
     return forecaster.forecast(request, max(model.through, last_moment(jobs)) + 1)
 
@@ -210,12 +176,14 @@ def _describe_jobs(
     return features
 
 
+def _options(time: np.void, request_s: float) -> tuple[Option, ...]:
+    """Every limit whose risk is known, once."""
+    risks = dict(zip(time["options_s"].tolist(), time["option_risks"].tolist(), strict=True))
+    risks[float(time["suggested_s"])] = float(time["risk"])
+    risks[float(request_s)] = float(time["timeout_risk"])
+    known = [pair for pair in risks.items() if math.isfinite(sum(pair))]
+    return tuple(Option(limit_s, risk) for limit_s, risk in sorted(known))
+
+
 def _known(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None
-
-
-def _fewer_cpus(cpus: float, efficiency: float | None) -> int | None:
-    if efficiency is None or efficiency > _IDLE_EFFICIENCY or not cpus > 1:
-        return None
-    enough = max(math.ceil(cpus * efficiency * _CORE_HEADROOM), 1)
-    return enough if enough < cpus else None

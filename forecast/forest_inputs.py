@@ -11,7 +11,7 @@ from forecast import anchors
 from forecast.bulk import held_means
 from forecast.examples import Examples, chances
 from forecast.kernel import ModelArrays
-from ingest.history.features import FIRST_USAGE, column
+from ingest.history.features import TIME_COLUMNS, column
 
 _ROWS_A_TREE = 20_000
 _MOST_OF_ROWS = 0.6
@@ -33,7 +33,7 @@ def job_fitter(examples: Examples, random: np.random.Generator, threads: int) ->
     # Peto's weights, since the loss in log time heeds short jobs as much as long ones.
     scores = np.stack([logrank_scores(view, examples.ended, rho=1) for view in views], 1)
     scores /= scores.std(axis=0).clip(min=1e-9)
-    binned = bin_features(examples.features).only(np.arange(FIRST_USAGE))
+    binned = bin_features(examples.features).only(TIME_COLUMNS)
     return Fitter(binned, scores, examples.weights, _plan_trees, random, threads)
 
 

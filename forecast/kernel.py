@@ -1,4 +1,4 @@
-"""From a job's features to its two curves, compiled: the service and the replay both call this."""
+"""From a job's features to its held curve, compiled: the service and the replay both call this."""
 
 from typing import NamedTuple
 
@@ -15,11 +15,11 @@ from forecast.record import record_s
 from ingest.history.arrays import COMPLETED, TIMED_OUT
 
 LONGEST_S = float(np.exp(16))  # 103 days: the end of the grid of times
-_POINTS = 512
-_POINTS_A_LOG = np.float32(_POINTS / 16)
-_HELD, _HELD_SECONDS, _COMPLETED, _CENSORED = range(4)
-# Stands for the runs that we have not seen, so that a few completions among crashes prove little.
-_UNSEEN = 0.001
+POINTS = 512
+POINTS_A_LOG = np.float32(POINTS / 16)
+# The grid's columns: the chance of ending there, that times the seconds, and the parts of that
+# chance in which the job completes, and in which it fails or is cancelled.
+_HELD, _HELD_SECONDS, COMPLETING, FAILING = range(4)
 _NO_FORECAST_S = 86_400.0  # for a job with neither a model nor a limit
 
 
@@ -34,8 +34,9 @@ class Workspace(NamedTuple):
 
     attended: Attended
     times: NDArray[np.float32]  # of each attended entry, carried over to this job
-    grid: NDArray[np.float32]  # (_POINTS, 4) weights by log time
+    grid: NDArray[np.float32]  # (POINTS, 4) weights by log time
     anchors: NDArray[np.float32]  # (2, ANCHORS) log seconds, then seconds
+    needed: NDArray[np.float32]  # (POINTS,) see forecast.needed
 
 
 def blank_model_arrays() -> ModelArrays:
@@ -48,8 +49,9 @@ def new_workspace(model: ModelArrays) -> Workspace:
     return Workspace(
         attended,
         np.zeros(len(attended.rows), np.float32),
-        np.zeros((_POINTS, 4), np.float32),
+        np.zeros((POINTS, 4), np.float32),
         np.zeros((2, ANCHORS), np.float32),
+        np.zeros(POINTS, np.float32),
     )
 
 
@@ -88,13 +90,14 @@ def spread(model: ModelArrays, features: NDArray[np.float32], work: Workspace) -
         for entry in range(np.uint32(attended.starts[tree]), np.uint32(attended.starts[tree + 1])):
             row = model.rows[np.uint32(attended.rows[entry])]
             time_s = work.times[entry] = row["multiple"] * anchors[1, row["anchor"]]
-            place = (row["log_multiple"] + anchors[0, row["anchor"]]) * _POINTS_A_LOG
-            point = np.uint32(min(max(place, 0), _POINTS - 1))
+            place = (row["log_multiple"] + anchors[0, row["anchor"]]) * POINTS_A_LOG
+            point = np.uint32(min(max(place, 0), POINTS - 1))
             mass = share * attended.masses[entry]
             grid[point, _HELD] += mass
             grid[point, _HELD_SECONDS] += mass * time_s
-            lane = np.uint32(_COMPLETED + (row["outcome"] != COMPLETED))
-            grid[point, lane] += share * attended.weights[entry]
+            # Without branches, since the outcomes cannot be predicted.
+            ending = np.uint32(COMPLETING + (row["outcome"] != COMPLETED))
+            grid[point, ending] += mass * (row["outcome"] != TIMED_OUT)
 
 
 @njit(cache=True, nogil=True, inline="always")
@@ -113,7 +116,7 @@ def _horizon(work: Workspace, limit_s: float) -> float:
 @njit(cache=True, nogil=True, error_model="numpy")
 def _read_percentiles(work: Workspace, limit_s: float, outlook: NDArray[np.float32]) -> None:
     grid, percent, reached = work.grid, 0, 0.0
-    for point in range(_POINTS):
+    for point in range(POINTS):
         reached += 100 * grid[point, _HELD]
         while percent < PERCENTILES and reached >= percent + 1:
             time_s = grid[point, _HELD_SECONDS] / grid[point, _HELD]
@@ -125,35 +128,3 @@ def _read_percentiles(work: Workspace, limit_s: float, outlook: NDArray[np.float
 @njit(cache=True, nogil=True)
 def held_mean_parts(work: Workspace, limit_s: float) -> tuple[float, float]:
     return split_restricted_mean(work.attended, work.times, _horizon(work, limit_s))
-
-
-@njit(cache=True, nogil=True, error_model="numpy")
-def read_needed(work: Workspace, risks: NDArray[np.float64], out: NDArray[np.float32]) -> None:
-    """For each of the falling `risks`, the time that the job needs more than with that chance.
-
-    Kaplan-Meier on the attention weights, where only a completion is an event. inf where the
-    curve never gets that low.
-    """
-    grid, found, surviving = work.grid, 0, 1.0
-    at_risk = 1 + _UNSEEN
-    out[:] = np.inf
-    for point in range(_POINTS):
-        if grid[point, _COMPLETED]:
-            surviving *= 1 - grid[point, _COMPLETED] / at_risk
-            while found < len(risks) and surviving <= risks[found]:
-                out[found] = np.exp((point + 1) / _POINTS_A_LOG)
-                found += 1
-        at_risk -= np.float64(grid[point, _COMPLETED]) + grid[point, _CENSORED]
-
-
-@njit(cache=True, nogil=True)
-def timeout_risk(model: ModelArrays, work: Workspace, limit_s: float) -> float:
-    attended, risk = work.attended, 0.0
-    for tree in range(len(attended.leaves)):
-        for entry in range(attended.starts[tree], attended.starts[tree + 1]):
-            if (
-                work.times[entry] > limit_s
-                or model.rows[attended.rows[entry]]["outcome"] == TIMED_OUT
-            ):
-                risk += attended.tree_weights[tree] * attended.weights[entry]
-    return min(risk, 1.0)

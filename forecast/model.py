@@ -1,7 +1,7 @@
 """A trained model."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,19 +12,12 @@ from forecast.kernel import ModelArrays
 from forecast.usage import UsageArrays
 
 
-class Trials(NamedTuple):
-    """Offers for the newest jobs, from a forest that had not seen them. Calibration starts here."""
-
-    attempts: NDArray[np.uint64]
-    offers_s: NDArray[np.float32]
-
-
 @dataclass(frozen=True, slots=True)
 class Model:
     arrays: ModelArrays
     usage: UsageArrays
-    trials: Trials
-    calibration: Calibration  # as of `through`
+    evidence: NDArray[np.void]  # of dtype calibration.EVIDENCE, for the next model to build on
+    calibration: Calibration
     ceilings: Ceilings
     never_recorded: NDArray[np.int64]  # the request's fields that this site's accounting lacks
     trained_at: float  # by the clock

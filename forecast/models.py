@@ -15,8 +15,8 @@ from ingest.atomic import DRAFT_SUFFIX, synced_draft, write_atomically
 if TYPE_CHECKING:
     from forecast.model import Model
 
-FORMAT = 1
-_PARTS = ("arrays", "usage", "trials", "calibration", "ceilings", "never_recorded")
+FORMAT = 2
+_PARTS = ("arrays", "usage", "evidence", "calibration", "ceilings", "never_recorded")
 _FACTS = ("trained_at", "through", "jobs", "tuned_through", "notes")
 _DAMAGE = (OSError, EOFError, KeyError, TypeError, ValueError, RuntimeError, zipfile.BadZipFile)
 
@@ -39,10 +39,10 @@ class Models:
         """Store a model under the next number. It serves only once it is promoted."""
         import numpy as np
 
-        from ingest.history.features import FEATURE_NAMES
+        from forecast.migration import COLUMN_NAMES
 
         about = {name: getattr(model, name) for name in _FACTS}
-        about |= {"format": FORMAT, "features": FEATURE_NAMES}
+        about |= {"format": FORMAT, **COLUMN_NAMES}
         arrays = dict(item for part in _PARTS for item in _flatten(part, getattr(model, part)))
 
         def write(file: BinaryIO) -> None:
@@ -66,13 +66,8 @@ class Models:
 
     def load(self, version: int | None = None) -> "Model":
         """The current model by default."""
-        from ingest.history.features import FEATURE_NAMES
-
         if (version := version or self.current_version()) is None:
             raise WalltimeError("no model yet: run `walltime ingest`, then `walltime train`")
-        about = self._about(version)
-        if tuple(about["features"]) != FEATURE_NAMES:
-            raise WalltimeError(f"model {version} uses other features: run `walltime train`")
         return self._read_whole(version)
 
     def check(self, version: int) -> None:
@@ -107,6 +102,7 @@ class Models:
                 draft.unlink(missing_ok=True)
 
     def _read_whole(self, version: int) -> "Model":
+        from forecast.migration import brought_up_to_date
         from forecast.model import Model
 
         about = self._about(version)
@@ -115,7 +111,8 @@ class Models:
             if member := stored.zip.testzip():
                 raise ValueError(f"a bad checksum in {member}")
             kinds = get_type_hints(Model)
-            parts = {part: _rebuild(part, kinds[part], stored) for part in _PARTS}
+            arrays = brought_up_to_date(dict(stored), about, version)
+            parts = {part: _rebuild(part, kinds[part], arrays) for part in _PARTS}
             return Model(**parts, **{name: about[name] for name in _FACTS})
 
     def _link_under_next_number(self, draft: Path) -> int:

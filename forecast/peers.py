@@ -13,7 +13,7 @@ from abrsf import AsymmetricForestRegressor
 from abrsf.asymmetric import METHODS
 from forecast.settings import Settings
 from forecast.walk import Period
-from ingest.history.features import FEATURE_NAMES, FIRST_USAGE, column
+from ingest.history.features import FEATURE_NAMES, column
 
 Estimates = dict[str, NDArray[np.float64]]
 
@@ -75,7 +75,7 @@ def efficiency_regression(
     periods: Sequence[Period], efficiency: NDArray[np.float64], settings: Settings
 ) -> NDArray[np.float64]:
     """A plain forest that is given our features of past efficiency too."""
-    usage = (name for name in FEATURE_NAMES[FIRST_USAGE:] if name.endswith("efficiency"))
+    usage = (name for name in FEATURE_NAMES if name.endswith("efficiency"))
     columns = [*map(column, (*_WITH_REQUEST, *usage))]
     features = periods[-1].history.arrays.at_submit[: len(efficiency), columns]
     found = np.full(len(efficiency), np.nan)

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from forecast.advice import WORTH_SHORTENING
+from forecast.outcomes import Outcomes, is_shorter, measure_risk
 from forecast.walk import HELD_COLUMNS, PERCENTS
+from forecast.window import last_moment
 
 LEVELS = np.array(PERCENTS) / 100
 
@@ -19,7 +20,7 @@ class Scores:
     jobs: int
     pinball: float  # mean quantile loss in log time: lower is better
     accuracy: float  # the smaller of median and truth over the larger
-    advised: int  # jobs offered a shorter limit
+    advised: int  # jobs offered a shorter limit, or one where they had none
     tested: int  # of those, the ones that completed or outran it
     cut_short: float  # the share of the tested that outran it
     reclaimed: float  # the share of all unused requested time that the advice gave back
@@ -56,28 +57,28 @@ def within_limits(jobs: pd.DataFrame, seconds: NDArray[np.floating]) -> NDArray[
 
 def score_forecasts(jobs: pd.DataFrame, forecasts: pd.DataFrame) -> Scores:
     """`forecasts` is from `walk_forward`, or any rows of it; `jobs` is its job table."""
+    now = last_moment(jobs)
     jobs = jobs.loc[forecasts.index]
     ran = ~np.isnan(held_seconds(jobs))
     jobs, forecasts = jobs[ran], forecasts[ran]
-    held_s, limit_s, ended = (
-        held_seconds(jobs),
-        jobs.limit_s.to_numpy(),
-        jobs.end.notna().to_numpy(),
-    )
+    held_s = held_seconds(jobs)
+    limit_s = jobs.limit_s.to_numpy()
+    ended = jobs.end.notna().to_numpy()
     quantiles_s = within_limits(jobs, forecasts[HELD_COLUMNS].to_numpy())
-    median_s, suggested_s = quantiles_s[:, PERCENTS.index(50)], forecasts.suggested_s.to_numpy()
-    limited = np.isfinite(limit_s)
-    advised = limited & (suggested_s <= WORTH_SHORTENING * limit_s)
-    outran = advised & (held_s > suggested_s)
-    tested = outran | (advised & (jobs.state == "COMPLETED").to_numpy())
-    saved, unused = advised & ended & ~outran, limited & ended
+    median_s = quantiles_s[:, PERCENTS.index(50)]
+
+    suggested_s = forecasts.suggested_s.to_numpy()
+    advised = is_shorter(suggested_s, limit_s)
+    record = measure_risk(Outcomes.of_jobs(jobs, now), suggested_s, limit_s)
+    unused = np.isfinite(limit_s) & ended
+    saved = unused & advised & (held_s <= suggested_s)
     return Scores(
         jobs=len(jobs),
         pinball=_ratio(pinball_losses(jobs, quantiles_s).sum(), len(jobs)),
         accuracy=_ratio(closeness(median_s, held_s)[ended].sum(), ended.sum()),
         advised=int(advised.sum()),
-        tested=int(tested.sum()),
-        cut_short=_ratio(outran.sum(), tested.sum()),
+        tested=record.tested,
+        cut_short=np.nan if record.risk is None else record.risk,
         reclaimed=_ratio(
             (limit_s[saved] - suggested_s[saved]).sum(), (limit_s[unused] - held_s[unused]).sum()
         ),

@@ -10,26 +10,24 @@ from numpy.typing import NDArray
 
 from abrsf.attention import with_attention
 from abrsf.fitting import Fitter
-from forecast import calibration
 from forecast.anchors import anchor_rows, anchors_of
 from forecast.attention_keys import job_keys, untuned_forest
-from forecast.bulk import forecast_jobs
+from forecast.calibration import EVIDENCE, calibrate, uncalibrated
 from forecast.ceilings import find_ceilings
+from forecast.evidence import gather_evidence
 from forecast.examples import Examples, draw_examples, started_jobs
 from forecast.forest_inputs import job_fitter, job_tuning
 from forecast.kernel import ModelArrays
-from forecast.model import Model, Trials
+from forecast.model import Model
 from forecast.settings import Settings
 from forecast.usage import (
     USAGE_COLUMNS,
     UsageArrays,
     blank_usage,
-    memory_deviations,
-    own_efficiency,
+    usage_targets,
 )
 from forecast.window import last_moment
 from ingest import History, WalltimeError
-from ingest.history import keys
 from ingest.history.arrays import OUT_OF_MEMORY
 
 Progress = Callable[[int, int], None]  # steps done, and steps in all
@@ -44,13 +42,19 @@ def train(
     settings: Settings,
     now: float | None = None,
     progress: Progress | None = None,
+    previous: Model | None = None,
 ) -> Model:
-    """A model of a job table as it stood at `now`, by default its last moment."""
+    """A model of a job table as it stood at `now`, by default its last moment.
+
+    `previous` is the model that has been serving, as in `fit_model`.
+    """
     now = last_moment(jobs) if now is None else now
+    if previous and previous.through > now:  # it knows what must not be known yet
+        previous = None
     jobs = jobs[jobs.submit <= now][-settings.window_jobs :]
     history = History(jobs, keep_features=True)
     history.record(jobs, until=now)
-    model = fit_model(history, now, settings, advise=True, progress=progress)
+    model = fit_model(history, now, settings, previous, advise=True, progress=progress)
     if model is None:
         raise WalltimeError(
             f"nothing to learn from: none of {len(jobs):,} jobs has run and ended in the last"
@@ -71,7 +75,8 @@ def fit_model(
     """Learn from what the history has recorded. None where no job has ended.
 
     Args:
-        previous: Its attention and W are kept until enough of the window is new.
+        previous: The model that has been serving. Calibration goes by how it has fared, and its
+            attention and W are kept until enough of the window is new.
         advise: Also prepare what only advice needs: calibration, memory and CPU efficiency.
     """
     step = progress or (lambda done, total: None)
@@ -80,48 +85,54 @@ def fit_model(
     if np.isnan(runs["end"][jobs]).all():
         return None
     step(1, 4)
-    if previous and np.mean(runs["start"][jobs] > previous.tuned_through) >= _RETUNE_SHARE:
+    if advise and previous and not len(previous.evidence):
         previous = None
+    tuned_before = previous
+    if previous and np.mean(runs["start"][jobs] > previous.tuned_through) >= _RETUNE_SHARE:
+        tuned_before = None
     random = np.random.default_rng(settings.seed)
     examples = draw_examples(history, jobs, now, random)
     fitter = job_fitter(examples, random, settings.workers)
-    compared = previous.arrays.forest.keys if previous else job_keys(examples)
+    compared = tuned_before.arrays.forest.keys if tuned_before else job_keys(examples)
     forest = untuned_forest(fitter.grow(settings.trees), compared, examples, examples.submits.max())
     landmarks = anchors_of(examples.features)
     rows = anchor_rows(landmarks, examples.log_times, examples.outcomes, examples.ended)
     arrays = ModelArrays(forest, rows, np.ones(2))
     step(2, 4)
 
-    trials = calibration.no_trials(0)
     cut = _start_of_later_slice(runs["submit"][jobs], now)
     earlier, later = runs["end"][examples.jobs] < cut, runs["submit"][examples.jobs] >= cut
-    tried = jobs[:0]
-    if previous:
-        forest = with_attention(forest, previous.arrays.forest)
-        arrays = ModelArrays(forest, rows, previous.arrays.asymmetric_weights)
+    pilot = None
+    if tuned_before:
+        forest = with_attention(forest, tuned_before.arrays.forest)
+        arrays = ModelArrays(forest, rows, tuned_before.arrays.asymmetric_weights)
     elif earlier.any() and later.any():
         at_cut = untuned_forest(forest.trees, compared, examples, examples.submits[earlier].max())
         tuned, weights = fitter.tune(at_cut, job_tuning(examples, arrays, earlier, later))
         pilot = ModelArrays(tuned, rows, weights)
         arrays = ModelArrays(with_attention(forest, tuned), rows, weights)
-        if advise:
-            tried = jobs[runs["submit"][jobs] >= cut][-calibration.MEMORY_JOBS :]
-            trials = _try_advice(pilot, history, tried, settings)
     step(3, 4)
 
-    all_trials = calibration.no_trials(tried.max(initial=-1) + 1)
-    all_trials[tried] = trials
+    # Evidence must come from a forest that had not seen its jobs.
+    evidence = np.empty(0, EVIDENCE)
+    its_runs = runs[:0]
+    if advise and previous:
+        evidence, its_runs = gather_evidence(
+            previous.evidence, previous.arrays, previous.through, history, settings.workers
+        )
+    elif advise and pilot:
+        evidence, its_runs = gather_evidence(evidence, pilot, cut, history, settings.workers)
     model = Model(
         arrays,
         _grow_usage(fitter, examples, arrays, runs[examples.jobs]) if advise else blank_usage(),
-        Trials(runs["attempt"][tried], trials),
-        calibration.calibrate(runs[: len(all_trials)], all_trials, now),
+        evidence,
+        calibrate(evidence, its_runs, now) if len(evidence) else uncalibrated(),
         find_ceilings(history.arrays.requests[jobs if advise else jobs[:0]]),
         history.never_recorded,
         trained_at=time.time(),
         through=float(now),
         jobs=len(jobs),
-        tuned_through=previous.tuned_through if previous else float(now),
+        tuned_through=tuned_before.tuned_through if tuned_before else float(now),
     )
     step(4, 4)
     return model
@@ -132,24 +143,13 @@ def _start_of_later_slice(submits: NDArray[np.float64], now: float) -> float:
     return float(np.quantile(submits, 1 - min(_LATER_SHARE, recent / len(submits))))
 
 
-def _try_advice(
-    pilot: ModelArrays, history: History, jobs: NDArray[np.int64], settings: Settings
-) -> NDArray[np.float32]:
-    features, limits_s = history.arrays.at_submit[jobs], history.arrays.requests[jobs, keys.LIMIT]
-    offers_s = forecast_jobs(pilot, features, limits_s, settings.workers)[1]["offers_s"]
-    nothing_known = calibration.no_record()
-    trials = calibration.try_offers(nothing_known, settings.risk, history.arrays, jobs, offers_s)[1]
-    trials[:, calibration.GIVEN] = np.nan
-    return trials
-
-
 def _grow_usage(
     fitter: Fitter, examples: Examples, arrays: ModelArrays, runs: NDArray[np.void]
 ) -> UsageArrays:
     # A running job's record may already hold what it went on to use.
     efficiencies = np.where(examples.ended, runs["cpu_efficiency"], np.float32(np.nan))
     log_memory = np.where(examples.ended, runs["log_memory"], np.float32(np.nan))
-    deviations = memory_deviations(examples.features, log_memory)
+    rests, deviations = usage_targets(examples.features, efficiencies, log_memory)
     values = np.ma.masked_invalid([efficiencies, deviations.clip(-4, 4), deviations.clip(1, 4)])
     known = ~(np.isnan(efficiencies) & np.isnan(deviations))
     if not known.any():
@@ -158,5 +158,4 @@ def _grow_usage(
     scores = (centred / values.std(axis=1, keepdims=True)).filled(0).T
     fitter = replace(fitter, binned=fitter.binned.only(USAGE_COLUMNS), scores=scores)
     forest = arrays.forest._replace(trees=fitter.grow(_USAGE_TREES, known))
-    efficiencies -= own_efficiency(examples.features)
-    return UsageArrays(forest, efficiencies, deviations, examples.outcomes == OUT_OF_MEMORY)
+    return UsageArrays(forest, rests, deviations, examples.outcomes == OUT_OF_MEMORY)

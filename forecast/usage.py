@@ -11,26 +11,31 @@ from numpy.typing import NDArray
 
 from abrsf.attention import Attended, Forest, attend, blank_forest
 from abrsf.readout import nadaraya_watson
-from forecast.advice import GROWTH, WORTH_SHORTENING
+from forecast.limits import FEWEST_RUNS, GROWTH
+from forecast.needed import UNSEEN
+from forecast.promise import WORTH_SHORTENING
 from ingest.history.arrays import OUT_OF_MEMORY
-from ingest.history.features import FIRST_USAGE, column
+from ingest.history.features import column, columns_of
 
 # Among all the features of run times, the few of usage would seldom be tried.
-USAGE_COLUMNS = np.r_[
-    : column("user_ended"),
-    column("like_ended") : column("kind_chained"),
-    FIRST_USAGE : column("open_siblings"),
-]
-_PAST_EFFICIENCIES = tuple(column(f"{key}_mean_efficiency") for key in ("user", "kind", "exact"))
-_KIND = column("kind_memories")
-_LAST, _MEAN, _SPREAD = 1, 3, 4  # columns after it
-_LAST_OUTCOME = column("kind_last_outcome")
-_FEWEST_MEMORIES = 4
-_LEAST_SPREAD = 0.03
-_RISK_READ = 0.6  # of the promised risk: MaxRSS is sampled, and the weights are estimates
-_MARGIN = 1.03
+USAGE_COLUMNS = columns_of("request", "like", "like_gaps", "usage")
+# NaN means that there is nothing to say. Memory is for each node.
+USAGE_ADVICE = np.dtype([(name, "f8") for name in ("cpu_efficiency", "cpus", "mem_mb", "mem_risk")])
+
+_SAMPLING_ERROR = 0.03  # of a peak, as a share: Slurm looks at a job's memory only now and then
 _STEP_MB = 100
-_DEVIATIONS = np.linspace(-8, 24, 321)
+_IDLE_EFFICIENCY = 0.4  # below this, fewer cores are suggested
+_DEVIATIONS = np.linspace(-8, 24, 321)  # the grid of the memory curve
+
+_PAST_EFFICIENCIES = tuple(column(f"{key}_mean_efficiency") for key in ("user", "kind", "exact"))
+_CPUS = column("cpus")
+_STEM_COMPLETED = column("stem_completed")
+_LAST_OUTCOME = column("kind_last_outcome")
+_MEMORIES = column("kind_memories")
+_LAST_MEMORY = column("kind_last_memory")
+_MEAN_MEMORY = column("kind_mean_memory")
+_MEMORY_SPREAD = column("kind_memory_spread")
+_REAL_MOST_MEMORY = column("real_most_memory")
 
 
 class UsageArrays(NamedTuple):
@@ -46,95 +51,111 @@ def blank_usage() -> UsageArrays:
 
 
 @njit(cache=True, nogil=True)
-def own_efficiency(features: NDArray[np.float32]) -> NDArray[np.float32]:
+def own_efficiency(features: NDArray[np.float32]) -> float:
     """Half of each estimate is like jobs' own mean, so that a rare habit is not averaged away."""
-    means = np.full(len(features), 0.5, np.float32)
-    for row in range(len(features)):
-        for past in _PAST_EFFICIENCIES:
-            if not np.isnan(features[row, past]):
-                means[row] = features[row, past]
-    return means / np.float32(2)
+    mean = 0.5
+    for past in _PAST_EFFICIENCIES:
+        if not np.isnan(features[past]):
+            mean = features[past]
+    return mean / 2
 
 
 @njit(cache=True, nogil=True)
 def memory_scale(features: NDArray[np.float32]) -> tuple[float, float]:
     """The centre and spread of like jobs' log memory; NaN where there are too few."""
-    count = features[_KIND]
-    if not count >= _FEWEST_MEMORIES:
+    count = features[_MEMORIES]
+    if not count > FEWEST_RUNS:
         return np.nan, np.nan
-    return features[_KIND + _MEAN], (features[_KIND + _SPREAD] + _LEAST_SPREAD) * (1 + 2 / count)
+    return features[_MEAN_MEMORY], (features[_MEMORY_SPREAD] + _SAMPLING_ERROR) * (1 + 2 / count)
 
 
 @njit(cache=True, nogil=True)
-def memory_deviations(
-    features: NDArray[np.float32], log_memory: NDArray[np.float32]
-) -> NDArray[np.float32]:
+def usage_targets(
+    features: NDArray[np.float32], efficiencies: NDArray[np.float32], memories: NDArray[np.float32]
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Training rows' CPU efficiencies and log memories, as UsageArrays keeps them."""
+    rests = np.empty(len(features), np.float32)
     deviations = np.empty(len(features), np.float32)
     for row in range(len(features)):
         centre, spread = memory_scale(features[row])
-        deviations[row] = (log_memory[row] - centre) / spread
-    return deviations
+        rests[row] = efficiencies[row] - own_efficiency(features[row])
+        deviations[row] = (memories[row] - centre) / spread
+    return rests, deviations
 
 
 @njit(cache=True, nogil=True)
-def forecast_usage(
+def advise_usage(
     usage: UsageArrays,
     features: NDArray[np.float32],
-    asked_mb: NDArray[np.float64],
-    most_mb: NDArray[np.float64],
+    asked_mb: float,
+    most_mb: float,
     risk: float,
     attended: Attended,
-) -> NDArray[np.float64]:
-    """(jobs, 2): CPU efficiency, and the memory to ask for on each node. NaN: nothing to say."""
-    out, own = np.full((len(features), 2), np.nan), own_efficiency(features)
-    for job in range(len(features)):
-        needed_mb = np.nan
-        if len(usage.efficiencies):
-            attend(usage.forest, features[job], attended)
-            efficiency = own[job] + nadaraya_watson(attended, usage.efficiencies)
-            out[job, 0] = np.minimum(np.maximum(efficiency, 0.0), 1.0)
-            centre, spread = memory_scale(features[job])
-            if not np.isnan(centre):
-                deviation = _upper_deviation(usage, attended, _RISK_READ * risk)
-                needed_mb = _MARGIN * np.exp(centre + spread * deviation)
-        advised_mb = np.minimum(
-            _memory_to_ask(features[job], needed_mb, asked_mb[job]), most_mb[job]
-        )
-        out[job, 1] = np.nan if advised_mb == asked_mb[job] else advised_mb
-    return out
+    out: np.record,
+) -> None:
+    """Fill one USAGE_ADVICE record, which comes with NaN in every field."""
+    surviving = np.ones(len(_DEVIATIONS))
+    if len(usage.efficiencies):
+        attend(usage.forest, features, attended)
+        efficiency = own_efficiency(features) + nadaraya_watson(attended, usage.efficiencies)
+        out.cpu_efficiency = np.minimum(np.maximum(efficiency, 0.0), 1.0)
+        write_memory_curve(usage, attended, surviving)
+    cpus = np.rint(np.exp(features[_CPUS]))
+    if features[_STEM_COMPLETED] and out.cpu_efficiency <= _IDLE_EFFICIENCY:
+        enough = max(np.ceil(GROWTH * cpus * out.cpu_efficiency), 1)
+        out.cpus = enough if enough < cpus else np.nan
+
+    centre, spread = memory_scale(features)
+    needed_mb = np.nan
+    if surviving[-1] <= risk:
+        needed_mb = np.exp(centre + spread * _DEVIATIONS[np.argmax(surviving <= risk)])
+    advised_mb = np.minimum(_memory_to_ask(features, needed_mb, asked_mb), most_mb)
+    if np.isnan(advised_mb) or advised_mb == asked_mb:
+        return
+    out.mem_mb = advised_mb
+    # The peak that killed a job is not known, and so nor is the risk of asking for more.
+    if features[_LAST_OUTCOME] != OUT_OF_MEMORY:
+        deviation = (np.log(advised_mb / (1 + _SAMPLING_ERROR)) - centre) / spread
+        points_within = np.searchsorted(_DEVIATIONS, deviation + UNSEEN)
+        out.mem_risk = max(surviving[max(points_within - 1, 0)], UNSEEN)
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _upper_deviation(usage: UsageArrays, attended: Attended, risk: float) -> float:
-    """Kaplan-Meier's quantile, with out-of-memory kills censored; NaN where it is not reached."""
-    weights = np.zeros((len(_DEVIATIONS) + 1, 2))
+def write_memory_curve(usage: UsageArrays, attended: Attended, out: NDArray[np.float64]) -> None:
+    """Kaplan-Meier's chance of passing each of _DEVIATIONS, with out-of-memory kills censored."""
+    peaks = np.zeros(len(_DEVIATIONS) + 1)
+    kills = np.zeros(len(_DEVIATIONS) + 1)
+    step = _DEVIATIONS[1] - _DEVIATIONS[0]
     for tree in range(len(attended.leaves)):
         for entry in range(attended.starts[tree], attended.starts[tree + 1]):
             row = attended.rows[entry]
             if not np.isnan(usage.deviations[row]):
-                steps = (usage.deviations[row] - _DEVIATIONS[0]) / (_DEVIATIONS[1] - _DEVIATIONS[0])
-                point = int(min(max(np.ceil(steps), 0), len(_DEVIATIONS)))
+                steps = np.ceil((usage.deviations[row] - _DEVIATIONS[0]) / step)
+                point = int(min(max(steps, 0), len(_DEVIATIONS)))
                 weight = attended.tree_weights[tree] * attended.weights[entry]
-                weights[point, int(usage.out_of_memory[row])] += weight
-    at_risk, surviving = weights.sum(), 1.0
+                if usage.out_of_memory[row]:
+                    kills[point] += weight
+                else:
+                    peaks[point] += weight
+    at_risk = peaks.sum() + kills.sum()
+    surviving = 1.0
     for point in range(len(_DEVIATIONS)):
-        if weights[point, 0]:
-            surviving *= 1 - weights[point, 0] / at_risk
-            if surviving <= risk:
-                return _DEVIATIONS[point]
-        at_risk -= weights[point, 0] + weights[point, 1]
-    return np.nan
+        if peaks[point]:
+            surviving *= 1 - peaks[point] / at_risk
+        out[point] = surviving
+        at_risk -= peaks[point] + kills[point]
 
 
 @njit(cache=True, nogil=True)
 def _memory_to_ask(features: NDArray[np.float32], needed_mb: float, asked_mb: float) -> float:
-    last_mb = np.exp(features[_KIND + _LAST])
+    """More after a kill, or less where that is worth it; otherwise NaN."""
+    last_mb = np.exp(features[_LAST_MEMORY])
+    seen_mb = np.fmax(last_mb, np.exp(features[_REAL_MOST_MEMORY]))
     if features[_LAST_OUTCOME] == OUT_OF_MEMORY:
-        if asked_mb > 1.05 * last_mb:  # raised already
+        if WORTH_SHORTENING * asked_mb > last_mb:  # its owner has raised it already
             return np.nan
-        needed_mb = np.fmax(needed_mb, GROWTH * np.rint(last_mb))
-    else:
-        needed_mb = np.maximum(needed_mb, _MARGIN * last_mb)
-        if not np.ceil(needed_mb / _STEP_MB) * _STEP_MB <= WORTH_SHORTENING * asked_mb:
-            return np.nan
-    return np.ceil(needed_mb / _STEP_MB) * _STEP_MB
+        wanted_mb = np.fmax((1 + _SAMPLING_ERROR) * seen_mb, GROWTH * np.rint(last_mb))
+        return np.ceil(np.fmax(needed_mb, wanted_mb) / _STEP_MB) * _STEP_MB
+    wanted_mb = (1 + _SAMPLING_ERROR) * np.maximum(needed_mb, seen_mb)
+    wanted_mb = np.ceil(wanted_mb / _STEP_MB) * _STEP_MB
+    return wanted_mb if wanted_mb <= WORTH_SHORTENING * asked_mb else np.nan

@@ -11,6 +11,7 @@ from forecast import Forecast, Verdict
 
 # Like jobs tend to outrun a forecast together, and would all hold nodes longer than was planned.
 MOST_OPEN_SIBLINGS = 5
+NOT_ADVISED = "no other limit is advised"
 _GROWTH = 2
 _LONGEST_STEP_S = 365 * 86_400  # Slurm shows no longer limit
 _RAISE_AT_SHARE_LEFT = 0.25  # a long job's --signal should not fire at a limit that will be raised
@@ -44,25 +45,19 @@ def first_limit(
     `whole_s` is the limit that the job would have without us. Slurm accepts a limit between
     `shortest_s` and `longest_s`. `open_siblings` counts the like jobs that wait or run.
     """
-    if forecast.verdict is Verdict.THIN_HISTORY:
-        return AutoLimit(why_not="there is too little history of such jobs")
-    if forecast.verdict is Verdict.RUNS_TO_LIMIT:
-        return AutoLimit(why_not="such jobs seem to run to their limit by design")
     if open_siblings >= MOST_OPEN_SIBLINGS:
         return AutoLimit(why_not=f"{open_siblings} like jobs are still waiting or running")
-    advises_another = forecast.verdict in (Verdict.SHORTEN, Verdict.EXTEND, Verdict.SET)
-    if not advises_another or forecast.suggested_s is None:
-        return AutoLimit(why_not="the record of such jobs does not support a shorter one")
+    if forecast.new_limit_s is None:
+        return AutoLimit(why_not=NOT_ADVISED)
 
     # A job must not be able to start and reach its limit between two looks at the queue.
-    wanted_s = max(forecast.suggested_s, shortest_s, _shortest_notice_s(poll_s))
+    wanted_s = max(forecast.new_limit_s, shortest_s, _shortest_notice_s(poll_s))
     limit_s = min(math.ceil(wanted_s / 60) * 60, longest_s)
     if limit_s == whole_s and forecast.verdict is Verdict.EXTEND:
         return AutoLimit(why_not="the job may need more, and auto never goes above your request")
     if limit_s == whole_s or limit_s < shortest_s:
         return AutoLimit(why_not="a shorter one would save nothing")
-    # A limit that was cut to fit a partition has no stated risk: the job is expected to need more.
-    if limit_s < whole_s and forecast.risk is None:
+    if limit_s < min(whole_s, forecast.new_limit_s):
         return AutoLimit(why_not="the job may need more than its partition allows")
     return AutoLimit(int(limit_s))
 

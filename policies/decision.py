@@ -1,16 +1,16 @@
 """What the policy decides for a job, or for a whole queue, and why."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from forecast import Forecast
-from ingest import Request, Wishes
+from ingest import Request
 from policies import kernel
-from policies.encoding import assign_rules, encode_rules
+from policies.encoding import assign_rules
 from policies.kernel import STANDING, STARVING, SUMMARY, Record, Records
 from policies.policy import Policy
 
@@ -60,19 +60,11 @@ def decide(
     qos: str = "",
     priority: int = 0,
 ) -> Decision:
-    """Decide for one job. `priority` is Slurm's own for it, without our boost."""
-    standing = np.zeros(1, STANDING)
-    job = standing[0]
-    job["limit_s"] = request.limit_s
-    job["size"] = next((n for n in (request.cpus, request.nodes) if not math.isnan(n)), 1)
-    job["since"] = -max(waited_s, 0)
-    job["priority"] = priority
-    job["excluded"] = policy.excludes(request.user, request.account, qos)
-    job["declined"] = Wishes.from_comment(request.comment).off
-    rules = encode_rules(policy.rules_for(request.partition))
-    queue = _decide(standing, forecast.outlook[None], rules, queue)
-    soft_limit_s, boost = int(job["soft_s"]) or None, int(job["boost"])
-    return Decision(forecast.suggested_s, soft_limit_s, boost, _reasons(job, rules[0], queue))
+    """`decide_queue` for a queue of one. `priority` is Slurm's own for it, without our boost."""
+    job = asdict(request) | {"qos": qos, "priority": priority, "waited_s": waited_s}
+    one = decide_queue(pd.DataFrame([job]), forecast.outlook[None], policy, among=queue)
+    soft_limit_s = int(one.soft_limit_s[0]) or None
+    return Decision(forecast.suggested_s, soft_limit_s, int(one.boost[0]), one.reasons(0))
 
 
 def decide_queue(
@@ -80,6 +72,7 @@ def decide_queue(
     outlooks: NDArray[np.float32],
     policy: Policy,
     boostable: NDArray[np.bool_] | None = None,
+    among: QueueSummary | None = None,
 ) -> QueueDecisions:
     """Decide for waiting jobs that compete for the same nodes, given an outlook row for each.
 
@@ -88,8 +81,10 @@ def decide_queue(
     than the queue (a hold, a dependency, a limit): no guard could help it.
 
     `boostable` is False for a job whose boost would not be applied. It gets none, so that the
-    starvation guard does not count on one.
+    starvation guard does not count on one. `among` sums up further jobs that they compete with.
     """
+    if len(outlooks) != len(jobs):
+        raise ValueError(f"{len(jobs)} jobs need as many outlooks, not {len(outlooks)}")
     standing = np.zeros(len(jobs), STANDING)
     standing["limit_s"] = jobs["limit_s"]
     standing["size"] = jobs["cpus"].fillna(jobs["nodes"]).fillna(1)
@@ -101,20 +96,12 @@ def decide_queue(
         without_boost["max_boost"] = 0
         standing["rules"][~boostable] += len(rules)
         rules = np.concatenate([rules, without_boost])
-    summary = _decide(standing, outlooks, rules, None)
-    return QueueDecisions(standing["boost"], standing["soft_s"], summary, standing, rules)
-
-
-def _decide(
-    standing: Records, outlooks: NDArray[np.float32], rules: Records, queue: QueueSummary | None
-) -> QueueSummary:
-    if len(outlooks) != len(standing):
-        raise ValueError(f"{len(standing)} jobs need as many outlooks, not {len(outlooks)}")
-    summaries = queue._records.copy() if queue else np.empty(1, SUMMARY)
-    if not queue:
+    summaries = among._records.copy() if among else np.empty(1, SUMMARY)
+    if not among:
         kernel.clear_summary(summaries[0])
     kernel.decide_all(standing, np.ascontiguousarray(outlooks, np.float32), rules, summaries)
-    return QueueSummary(summaries)
+    summary = QueueSummary(summaries)
+    return QueueDecisions(standing["boost"], standing["soft_s"], summary, standing, rules)
 
 
 def _reasons(job: Record, rules: Record, queue: QueueSummary) -> tuple[str, ...]:

@@ -5,72 +5,64 @@ import re
 from dataclasses import asdict
 from typing import Any
 
-from forecast import Forecast, PastJob, Verdict
+from forecast import Forecast, PastJob, Reason
 from ingest import Request
+from scheduler_ext.advice_reasons import reason_in_words
+from scheduler_ext.memory_form import MemoryForm
+from scheduler_ext.time_text import slurm_time, spoken_time
 
 _UNPRINTABLE = re.compile(r"[^\x20-\x7e\u00a1-\u1fff\u3000-\ud7ff]")
 _NAME_WIDTH = 24
-_KEPT_BECAUSE = {
-    Verdict.ABOUT_RIGHT: "Your time limit is about right.",
-    Verdict.THIN_HISTORY: "Too little history to advise on this job.",
-    Verdict.UNSUPPORTED: "The record does not support another time limit at the promised risk.",
-    Verdict.RUNS_TO_LIMIT: "Jobs like this one run to their limit by design, it seems.",
-}
+_FROM_OTHER_JOBS = (Reason.NEW_USER, Reason.FIRST_RUN, Reason.NEVER_FINISHED)
 
 
-def slurm_time(seconds: float) -> str:
-    """As `--time` takes it: 01:30:00, or 2-12:00:00."""
-    hours, rest = divmod(math.ceil(seconds), 3600)
-    days = f"{hours // 24}-" if hours >= 24 else ""
-    return f"{days}{hours % 24:02d}:{rest // 60:02d}:{rest % 60:02d}"
-
-
-def spoken_time(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    if seconds < 5400:
-        return f"{seconds / 60:.0f} min"
-    return f"{seconds / 3600:.1f} h".replace(".0", "")
-
-
-def advice_lines(request: Request, forecast: Forecast) -> list[str]:
-    """The lines to paste come first, then the evidence."""
-    lines = []
-    if forecast.suggested_s is not None:
-        lines.append(f"#SBATCH --time={slurm_time(forecast.suggested_s)}")
-    if forecast.suggested_mem_mb is not None:
-        lines.append(f"#SBATCH --mem={forecast.suggested_mem_mb:.0f}M")
-    lines.append(_verdict(request, forecast))
-    if evidence := _evidence(forecast):
-        lines.append(evidence)
-    if forecast.suggested_mem_mb is not None:
-        asked_mb = request.mem_mb / (request.nodes if request.nodes > 1 else 1)
-        asked = "" if math.isnan(asked_mb) else f", in place of your {asked_mb:.0f}M"
-        lines.append(
-            f"The memory is for each node{asked}. Drop any --mem-per-cpu or --mem-per-gpu."
-        )
+def advice_lines(request: Request, forecast: Forecast, memory: MemoryForm) -> list[str]:
+    """All that `suggest` shows. The lines to paste come first, then the evidence."""
+    memory_option = _memory_option(request, forecast, memory)
+    lines = _lines_to_paste(forecast, memory_option)
+    lines.append(_reason_and_typical_time(request, forecast))
+    lines += _choices(request, forecast)
+    if memory_option:
+        lines.append(_about_memory(forecast, memory))
     if forecast.suggested_cpus is not None:
         lines.append(
             f"Expect {forecast.cpu_efficiency:.0%} CPU use: {forecast.suggested_cpus} of the"
             f" {request.cpus:.0f} cores may do."
         )
     if forecast.similar:
-        lines += ["Your last similar jobs:", *map(_past_job, forecast.similar)]
+        lines.append("Your last runs of this script:")
+        lines += map(_past_job, forecast.similar)
     return lines
 
 
-def advice_json(request: Request, forecast: Forecast) -> dict[str, Any]:
+def submit_lines(request: Request, forecast: Forecast, memory: MemoryForm) -> list[str]:
+    """What sbatch shows unasked: four lines at most."""
+    memory_option = _memory_option(request, forecast, memory)
+    facts = []
+    if forecast.risk is not None:
+        facts.append(f"Chance of a timeout at the limit above: {_chance(forecast.risk)}.")
+    if memory_option:
+        facts.append(_about_memory(forecast, memory))
+    facts.append("For more, see `walltime suggest`.")
+    reason = _reason_and_typical_time(request, forecast)
+    return [*_lines_to_paste(forecast, memory_option), reason, " ".join(facts)]
+
+
+def advice_json(request: Request, forecast: Forecast, memory: MemoryForm) -> dict[str, Any]:
     """Times are seconds. null means "cannot say", or no limit."""
     suggested_s = forecast.suggested_s
     return {
         "suggested_s": None if suggested_s is None else math.ceil(suggested_s),
         "requested_s": _finite(request.limit_s),
         "verdict": forecast.verdict,
-        "reason": _verdict(request, forecast),
+        "reason": _sentence(reason_in_words(request, forecast)),
         "risk": forecast.risk,
         "timeout_risk": forecast.timeout_risk,
+        "options": [asdict(option) for option in forecast.options],
         "typical_s": forecast.typical_s and round(forecast.typical_s),
         "suggested_mem_mb": forecast.suggested_mem_mb,
+        "memory_option": _memory_option(request, forecast, memory),
+        "mem_risk": forecast.mem_risk,
         "cpu_efficiency": forecast.cpu_efficiency,
         "suggested_cpus": forecast.suggested_cpus,
         "similar": [
@@ -80,31 +72,68 @@ def advice_json(request: Request, forecast: Forecast) -> dict[str, Any]:
     }
 
 
-def _verdict(request: Request, forecast: Forecast) -> str:
-    limited = 0 < request.limit_s < math.inf
-    if forecast.verdict is Verdict.SHORTEN:
-        return f"This job should not need the {spoken_time(request.limit_s)} that it asks for."
-    if forecast.verdict is Verdict.EXTEND:
-        asked, risk = spoken_time(request.limit_s), forecast.timeout_risk or 0
-        if risk >= 0.5:
-            return f"This job will probably time out at the {asked} that it asks for."
-        return f"Your last job like this one needed more than the {asked} that this asks for."
-    if forecast.verdict is Verdict.SET:
-        return "This job sets no time limit; one would let it start sooner."
-    kept = _KEPT_BECAUSE[forecast.verdict]
-    if not limited:
-        return kept if forecast.suggested_s is None else f"{kept} This goes by your usual limit."
-    return kept if forecast.verdict is Verdict.ABOUT_RIGHT else f"{kept} Keep your request."
+def _lines_to_paste(forecast: Forecast, memory_option: str | None) -> list[str]:
+    lines = []
+    if forecast.suggested_s is not None:
+        lines.append(f"#SBATCH --time={slurm_time(forecast.suggested_s)}")
+    if memory_option:
+        lines.append(f"#SBATCH {memory_option}")
+    return lines
 
 
-def _evidence(forecast: Forecast) -> str:
-    facts = []
-    if forecast.typical_s is not None:
-        facts.append(f"Typical time to finish: {spoken_time(forecast.typical_s)}.")
-    if forecast.risk is not None:
-        risk = "under 1%" if forecast.risk < 0.01 else f"about {forecast.risk:.0%}"
-        facts.append(f"Risk of overrunning the limit above: {risk}.")
-    return " ".join(facts)
+def _reason_and_typical_time(request: Request, forecast: Forecast) -> str:
+    sentences = [_sentence(reason_in_words(request, forecast))]
+    if forecast.new_limit_s is None and forecast.reason is not Reason.ABOUT_RIGHT:
+        if math.isfinite(request.limit_s):
+            sentences.append("Keep your request.")
+        elif forecast.suggested_s is not None:
+            sentences.append("The limit above is your usual one.")
+    if forecast.typical_s is not None and forecast.reason is not Reason.ERRATIC:
+        sentences.append(f"Typical time to finish: {spoken_time(forecast.typical_s)}.")
+    return " ".join(sentences)
+
+
+def _choices(request: Request, forecast: Forecast) -> list[str]:
+    if not forecast.options:
+        return []
+    lines = [f"  {'--time':<12} Chance of a timeout"]
+    if forecast.reason in _FROM_OTHER_JOBS:
+        lines.insert(
+            0, "These chances come from other jobs, not from finished runs of this script:"
+        )
+    for option in forecast.options:
+        mark = ""
+        if option.limit_s == request.limit_s:
+            mark = "your request"
+        elif option.limit_s == forecast.suggested_s:
+            mark = "suggested"
+        row = f"  {slurm_time(option.limit_s):<12} {_chance(option.risk):<10} {mark}"
+        lines.append(row.rstrip())
+    return lines
+
+
+def _memory_option(request: Request, forecast: Forecast, memory: MemoryForm) -> str | None:
+    if forecast.suggested_mem_mb is None:
+        return None
+    value_mb = memory.value_mb(request, forecast.suggested_mem_mb)
+    return None if value_mb is None else f"--{memory.option}={value_mb}M"
+
+
+def _about_memory(forecast: Forecast, memory: MemoryForm) -> str:
+    if forecast.mem_risk is None:
+        return "Its last run ran out of memory, so how much more it needs is not known."
+    asked = "" if math.isnan(memory.asked_mb) else f", in place of your {memory.asked_mb:.0f}M"
+    return f"Chance of running out of that memory{asked}: {_chance(forecast.mem_risk)}."
+
+
+def _chance(risk: float) -> str:
+    if risk < 0.01:
+        return "under 1%"
+    return "over 99%" if risk > 0.99 else f"{risk:.0%}"
+
+
+def _sentence(words: str) -> str:
+    return f"{words[0].upper()}{words[1:]}."
 
 
 def _past_job(job: PastJob) -> str:

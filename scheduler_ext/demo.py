@@ -13,7 +13,7 @@ import pandas as pd
 
 import ingest
 from ingest import WalltimeError
-from scheduler_ext.advice_text import slurm_time
+from scheduler_ext.time_text import slurm_time
 
 _JOBS, _DAYS, _SEED = 8000, 56, 0
 _HISTORY, _LAST_DAYS, _SCRIPT = "synthetic-history.sacct", "synthetic-last-days.sacct", "job.sh"

@@ -5,16 +5,15 @@ import math
 import time
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from forecast import Forecaster, Model, Settings, training_window
+from forecast import Forecaster, Model, RiskRecord, Settings, training_window
 from ingest import Request, Store, job_table
-from ingest.history.keys import name_stem
 from scheduler_ext.config import ModelConfig
 from scheduler_ext.journal.decisions import DecisionLog
 from scheduler_ext.journal.requested import as_requested
@@ -27,8 +26,6 @@ HISTORY_JOBS = 250_000  # about 1 kB each; features read only the last few of ea
 _DAY_S = 86_400
 _REBUILD_S = 7 * _DAY_S  # the history only grows, so it is read afresh this often
 _MOST_APPENDED = 50_000  # new jobs at once
-_STANDARD_ERRORS = 2
-_FEWEST_TESTED = 50
 _log = logging.getLogger("walltime")
 
 
@@ -39,9 +36,7 @@ class ModelSnapshot:
     config: ModelConfig
     forecaster: Forecaster | None = None  # None until there is a model, and the store is read
     trained_at: float = math.nan
-    risk: float | None = None  # the share of recent advice that was too short
-    tested: int = 0  # the jobs behind that share
-    risk_error: float = 0  # its standard error, given that a user's jobs of one day miss together
+    record: RiskRecord = field(default_factory=RiskRecord)  # of recent advice
 
     def unusable(self, now: float) -> str:
         """Why every job must be left unchanged, or ""."""
@@ -53,11 +48,13 @@ class ModelSnapshot:
 
     def withheld(self, now: float) -> str:
         """Why no limit may be advised, or "". The queue's order promises no risk, and goes on."""
-        promised, measured = self.config.risk, self.risk or 0
-        error = max(self.risk_error, math.sqrt(promised * (1 - promised) / max(self.tested, 1)))
-        drifted = self.tested >= _FEWEST_TESTED and measured > promised + _STANDARD_ERRORS * error
-        drift = f"recent advice was too short for {measured:.1%} of jobs, not {promised:.1%}"
-        return self.unusable(now) or drift * drifted
+        if why := self.unusable(now):
+            return why
+        promised = self.config.risk
+        if self.record.misses(promised):
+            measured = self.record.risk
+            return f"recent advice was too short for {measured:.1%} of jobs, not {promised:.1%}"
+        return ""
 
 
 class LiveModel:
@@ -69,18 +66,19 @@ class LiveModel:
         self._forecaster: Forecaster | None = None
         self._store: Store | None = None
         self._built_from: tuple | None = None
-        self._built_at = self._newest_end = -math.inf
+        self._built_at = -math.inf
         self._revision = self._count = 0
         self._outlooks: dict[tuple, NDArray[np.float32]] = {}
-        self._news: set[tuple[str, str]] = set()  # kinds of job of which one has just ended
+        self._kinds: dict[int, int] = {}  # of the jobs in the queue, by family
+        self._news: set[int] = set()  # kinds of job of which one has just ended
         self._refreshed_at = -math.inf
 
     def snapshot(self) -> ModelSnapshot:
         config = self._state.config.model
         if not (self._forecaster and self._model):
             return ModelSnapshot(config)
-        measured = *self._forecaster.measured_risk(), self._forecaster.risk_error()
-        return ModelSnapshot(config, self._forecaster, self._model.trained_at, *measured)
+        record = self._forecaster.risk_record()
+        return ModelSnapshot(config, self._forecaster, self._model.trained_at, record)
 
     def follow_promotions(self) -> None:
         """One that cannot be loaded raises, and the last good one goes on serving."""
@@ -113,15 +111,16 @@ class LiveModel:
         once a job like it has ended. Any more often would only send slurmctld noise.
         """
         assert self._forecaster
-        news: set[tuple[str, str]] = set()
+        news: set[int] = set()
         if abs(now - self._refreshed_at) >= refresh_s:
             news, self._news, self._refreshed_at = self._news, set(), now
         waiting = {(first_task(j.job_id), j.submit, j.limit_s): j for j in jobs if j.waiting}
         known = self._outlooks
+        kinds = self._kinds_by_family(jobs, site) if news else {}
         due = {
             key: job
             for key, job in waiting.items()
-            if key not in known or (news and _kind(job.user, job.name) in news)
+            if key not in known or kinds.get(job.family) in news
         }
         if due:
             table = as_job_table(list(due.values()), jobs, site)
@@ -131,20 +130,36 @@ class LiveModel:
         self._outlooks = {key: known[key] for key in waiting}
         return np.array(list(self._outlooks.values()))
 
+    def count_open_jobs(self, jobs: Sequence[QueuedJob], site: Site) -> Counter[int]:
+        """The jobs that wait or run, by kind. An array counts once."""
+        return Counter(self._kinds_by_family(jobs, site).values() if self._forecaster else ())
+
+    def _kinds_by_family(self, jobs: Sequence[QueuedJob], site: Site) -> dict[int, int]:
+        """For the jobs that wait or run."""
+        assert self._forecaster
+        families = {job.family: job for job in jobs if job.waiting or job.running}
+        if new := [job for family, job in families.items() if family not in self._kinds]:
+            table = as_job_table(new, (), site)
+            by_id = dict(zip(table.job_id, self._forecaster.kinds(table).tolist(), strict=True))
+            self._kinds |= {job.family: by_id[first_task(job.job_id)] for job in new}
+        self._kinds = {family: self._kinds[family] for family in families}
+        return self._kinds
+
     def _observe_changes(self) -> bool:
-        """False if they cannot be appended: the history takes what comes last to be the latest."""
+        """False if the store has changed so much that it is better read afresh."""
         store = self._store
         if not (store and self._forecaster and 0 <= store.count() - self._count <= _MOST_APPENDED):
             return False
         count = store.count()
         jobs, revision = store.changed_since(self._revision)
-        if revision < self._revision or jobs.end.min() < self._newest_end - _DAY_S:
+        if revision < self._revision:
             return False
         self._forecaster.observe(jobs)
         self._revision, self._count = revision, count
-        self._newest_end = np.fmax(self._newest_end, min(jobs.end.max(), time.time()))
-        ended = jobs.loc[jobs.end.notna(), ["user", "name"]].fillna("").drop_duplicates()
-        self._news.update(map(_kind, ended["user"], ended["name"]))
+        if len(jobs):
+            self._news.update(self._forecaster.kinds(jobs[jobs.end.notna()]).tolist())
+            # The queue shows what a running job was given. Accounting has now told what it asked for.
+            self._kinds.clear()
         return True
 
     def _rebuild(self, settings: Settings) -> None:
@@ -152,17 +167,14 @@ class LiveModel:
         revision, count = store.revision(), store.count()
         window = replace(settings, window_jobs=min(settings.window_jobs, HISTORY_JOBS))
         jobs = training_window(store, window)
-        forecaster, newest_end = Forecaster(self._model, jobs, settings), jobs.end.max()
+        forecaster = Forecaster(self._model, jobs, settings)
         del jobs
         pa.default_memory_pool().release_unused()
         forecaster.forecast(Request(), time.time())  # or every fork would load the kernels itself
         self._store, self._forecaster, self._revision = store, forecaster, revision
-        self._count, self._newest_end = count, newest_end
+        self._count = count
+        self._kinds.clear()
         self._outlooks.clear()
-
-
-def _kind(user: str, name: str) -> tuple[str, str]:
-    return user, name_stem(name)
 
 
 def as_job_table(jobs: Sequence[QueuedJob], queue: Sequence[QueuedJob], site: Site) -> pd.DataFrame:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ingest import Request, WalltimeError, spellings
+from scheduler_ext.memory_form import MemoryForm
 
 _HEAD_BYTES = 4 << 20  # Slurm's default for a whole script; directives come first
 _SHORT = {
@@ -66,6 +67,7 @@ class SbatchCall:
     request: Request
     script: str
     options: tuple[str, ...]
+    memory: MemoryForm
 
 
 def read_sbatch(
@@ -95,7 +97,7 @@ def read_sbatch(
         comment=settings.get("comment", ""),
         **_quantities(settings),
     )
-    return SbatchCall(request, script, tuple(options))
+    return SbatchCall(request, script, tuple(options), _memory_form(settings, request))
 
 
 def _directives(script: str) -> dict[str, str]:
@@ -219,6 +221,17 @@ def _quantities(settings: Mapping[str, str]) -> dict[str, Any]:
         "mem_mb": memory_mb or math.nan,  # --mem=0 asks for all that the node has
         "array_size": read("array", lambda text: sum(map(len, spellings.array_tasks(text)[0])), 1),
     }
+
+
+def _memory_form(settings: Mapping[str, str], request: Request) -> MemoryForm:
+    """For settings that `_quantities` has found valid."""
+    option = next((name for name in _MEMORY if name in settings), None)
+    if option is None or math.isnan(request.mem_mb):
+        return MemoryForm()
+    most_nodes = max(_count(settings.get("ntasks", "1")), request.gpus if "gpus" in settings else 1)
+    if "nodes" in settings:
+        most_nodes = max(map(_count, re.split("[-,:]", settings["nodes"])))
+    return MemoryForm(option, math.ceil(_memory_mb(settings[option])), most_nodes)
 
 
 def _strictly(pattern: str, parse: Callable[[str], float]) -> Callable[[str], float]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import forecast
-from ingest import Request, WalltimeError
+from ingest import WalltimeError
 from scheduler_ext.hook.login import ask_through_sbatch
 from scheduler_ext.sbatch import SbatchCall, read_sbatch
 from scheduler_ext.state import State
@@ -25,7 +25,7 @@ class Suggestion:
 def suggestion(state: State, arguments: Sequence[str], user: str) -> Suggestion:
     call = read_sbatch(arguments, user)
     if state.promoted_at is not None:
-        return _from_own_model(state, call.request)
+        return _from_own_model(state, call)
     no_model = f"no model in {state.folder}: run `walltime ingest`, then `walltime train`"
     if not shutil.which("sbatch"):
         raise WalltimeError(no_model)
@@ -40,9 +40,10 @@ def suggestion(state: State, arguments: Sequence[str], user: str) -> Suggestion:
     return Suggestion(answer["lines"], answer["json"])
 
 
-def _from_own_model(state: State, request: Request) -> Suggestion:
+def _from_own_model(state: State, call: SbatchCall) -> Suggestion:
     from scheduler_ext.advice_text import advice_json, advice_lines
 
+    request = call.request
     model = state.models().load()
     found = forecast.local_forecast(state.store(), model, request, state.settings)
     caveat, age_days = "", (time.time() - model.trained_at) / 86_400
@@ -50,7 +51,8 @@ def _from_own_model(state: State, request: Request) -> Suggestion:
         caveat = f"no ended job of user {request.user!r} is stored; --user names another"
     elif age_days > state.config.model.max_age_days:
         caveat = f"the model is {age_days:.0f} days old; `walltime nightly` makes a new one"
-    return Suggestion(advice_lines(request, found), advice_json(request, found), caveat)
+    lines = advice_lines(request, found, call.memory)
+    return Suggestion(lines, advice_json(request, found, call.memory), caveat)
 
 
 def _from_service(call: SbatchCall) -> dict[str, Any]:

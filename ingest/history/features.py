@@ -87,7 +87,6 @@ def columns_of(*parts: str) -> NDArray[np.int64]:
 
 
 TIME_COLUMNS = columns_of("request", "groups", "like", "like_gaps", "kind_chained", "real")
-FIRST_USAGE = len(TIME_COLUMNS)
 
 _OLDER_RUN_WEIGHT = 0.75  # in a mean, beside that of the run after it
 _PROMPTLY_S = 600  # a script resubmits within this time; a person rarely does

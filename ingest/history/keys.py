@@ -35,13 +35,13 @@ _FROM_TEXT: dict[str, tuple[str, Callable[[str], float]]] = {
     "partition": ("partition", _code),
     "name": ("name", lambda name: _code(name[:_NAME_CHARACTERS])),
     "stem": ("name", lambda name: _code(name_stem(name))),
-    "named": ("name", lambda name: any(map(str.isalpha, name_stem(name)))),
     "work_dir": ("work_dir", _code),
     "size_hint": ("comment", lambda comment: Wishes.from_comment(comment).size),
+    "named": ("name", lambda name: any(map(str.isalpha, name_stem(name)))),
 }
 _NUMBERS = ("limit_s", "cpus", "nodes", "gpus", "mem_mb", "array_size")
 FIELDS = (*_FROM_TEXT, *_NUMBERS)
-USER, ACCOUNT, PARTITION, NAME, STEM, NAMED, WORK_DIR, SIZE_HINT = range(len(_FROM_TEXT))
+USER, ACCOUNT, PARTITION, NAME, STEM, WORK_DIR, SIZE_HINT, NAMED = range(len(_FROM_TEXT))
 LIMIT, CPUS, NODES, GPUS, MEMORY, ARRAY_SIZE = range(len(_FROM_TEXT), len(FIELDS))
 
 KEYS = {
@@ -74,6 +74,15 @@ def encode_jobs(jobs: pd.DataFrame) -> NDArray[np.float64]:
         requests[:, column] = np.array([*map(encode, texts.tolist()), math.nan])[which]
     requests[:, LIMIT:] = jobs[list(_NUMBERS)]
     return _settle(requests)
+
+
+def kinds(requests: NDArray[np.float64]) -> NDArray[np.int64]:
+    """A number for each encoded request, which is the same for jobs of the same kind."""
+    return hash_keys(requests)[:, BY_KIND]
+
+
+def kind_of(request: Request) -> int:
+    return int(kinds(encode_request(request))[0])
 
 
 @njit(cache=True, nogil=True)

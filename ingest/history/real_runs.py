@@ -11,7 +11,7 @@ from ingest.history.arrays import NO_JOB, RECENT, HistoryArrays
 from ingest.history.keys import LIMIT
 from ingest.history.sizes import Scaling, growth
 
-# Times are natural logarithms, and NaN where there is no such run.
+# Times and memory are natural logarithms, and NaN where there is no such run.
 REAL_RUNS = np.dtype(
     [
         ("runs", "f4"),  # at most RECENT, which are the runs behind `shortest` and `median`
@@ -19,6 +19,7 @@ REAL_RUNS = np.dtype(
         ("median", "f4"),
         ("longest", "f4"),
         ("longest_that_fits", "f4"),  # within the limit that is asked for now
+        ("most_memory", "f4"),
     ]
 )
 # A limit that is nearly right should be cut only on long evidence. Otherwise every lucky stretch
@@ -32,7 +33,7 @@ _MOST_SEARCHED = 2000  # completed runs, which bounds the time of one forecast
 def describe_real_runs(
     history: HistoryArrays, kind: int, limit_s: float, scaling: Scaling, out: np.void
 ) -> None:
-    """Fill one REAL_RUNS record for a job of this kind. `limit_s` is NaN if it has no limit."""
+    """Fill one REAL_RUNS record, which comes as all NaN. `limit_s` is NaN for no limit."""
     limit = np.float32(np.inf if np.isnan(limit_s) else np.log(limit_s))
     full_run = min(limit, history.groups[kind]["longest_completed"])
     recent = np.empty(RECENT, np.float32)
@@ -49,6 +50,9 @@ def describe_real_runs(
         longest = max(longest, elapsed)
         if elapsed <= limit:
             longest_that_fits = max(longest_that_fits, elapsed)
+        memory = run["log_memory"] + growth(history, scaling, scaling.memory_power, job)
+        if count < RECENT:
+            out["most_memory"] = np.fmax(out["most_memory"], memory)
         is_trial = run["log_limit"] < full_run
         if not is_trial:
             if count < RECENT:
@@ -69,15 +73,15 @@ def describe_real_runs(
 
 
 @njit(cache=True, nogil=True)
-def usual_limit_s(history: HistoryArrays, kind: int) -> float:
-    """The last limit of a completed run that was no trial; NaN if there is none, or it had none."""
+def usual_limit_s(history: HistoryArrays, kind: int, otherwise: int) -> float:
+    """The limit of the kind's last real run, or else of job `otherwise`. NaN if it had none."""
     job = history.groups[kind]["last_completed"]
     while job != NO_JOB:
         run = history.runs[job]
         if not run["log_limit"] < history.groups[kind]["longest_completed"]:
             return history.requests[job, LIMIT]
         job = run["completed_before"]
-    return np.nan
+    return history.requests[otherwise, LIMIT]
 
 
 @njit(cache=True, nogil=True, inline="always")

@@ -1,5 +1,6 @@
 """Owns the history's arrays: admits jobs, and turns job table rows into events."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from ingest.history.arrays import (
 )
 from ingest.history.features import FEATURE_COUNT, describe
 from ingest.history.keys import (
+    BY_KIND,
     BY_STEM,
     BY_USER,
     FIELDS,
@@ -28,10 +30,18 @@ from ingest.history.keys import (
     encode_request,
     hash_keys,
 )
+from ingest.history.real_runs import usual_limit_s
+from ingest.history.timeline import Times, in_order
 from ingest.request import Request
 
 _SITE_FIELDS = [keys.ACCOUNT, keys.PARTITION, keys.WORK_DIR, keys.CPUS, keys.NODES, keys.MEMORY]
-_DEFAULTED = np.array([*_SITE_FIELDS, LIMIT])
+_LENDERS = [BY_STEM, BY_USER]  # whose last job fills a request's gaps
+
+_OF_EVENTS = ["submit", "start", "end", "log_elapsed"]
+_BLANK_RUN = np.zeros((), RUN)
+_BLANK_RUN[_OF_EVENTS] = np.nan
+_BLANK_GROUP = np.zeros((), GROUP)
+_BLANK_GROUP[["last_ended", "last_completed", "last_submitted", "before_burst"]] = NO_JOB
 
 
 class Described(NamedTuple):
@@ -77,41 +87,52 @@ class History:
 
     def admit(self, jobs: pd.DataFrame) -> NDArray[np.int64]:
         """Give new jobs their numbers."""
-        requests = encode_jobs(jobs)
-        which, hashes = pd.factorize(hash_keys(requests).ravel())
-        known = self._group_of_hash
-        groups = np.array([known.setdefault(key, len(known)) for key in hashes.tolist()], np.int32)
         numbers = np.arange(self.size, self.size + len(jobs))
         self.size += len(jobs)
-        self._make_room()
-        self.arrays.groups["key_hash"][groups] = hashes
-        self.arrays.requests[numbers] = requests
-        self.arrays.group_of[numbers] = groups[which].reshape(-1, KEY_COUNT)
-        self.arrays.runs["log_limit"][numbers] = np.log(requests[:, LIMIT])
-        self.arrays.runs["attempt"][numbers] = attempts(jobs)
-        unknown = self.never_recorded
-        self.never_recorded = unknown[np.isnan(requests[:, unknown]).all(axis=0)]
+        self._note_requests(jobs, numbers)
         self._note_outcomes(jobs, numbers)
+        self.arrays.runs["attempt"][numbers] = attempts(jobs)
         return numbers
+
+    def revise(self, jobs: pd.DataFrame, numbers: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Take newer rows of admitted jobs. Returns those that contradict what was recorded."""
+        requests = self.arrays.requests[numbers]
+        runs = self.arrays.runs[numbers]
+        self._note_requests(jobs, numbers)
+        self._note_outcomes(jobs, numbers)
+        revised = ~np.isclose(requests, self.arrays.requests[numbers], 0, 0, True).all(axis=1)
+        recorded = Times.of_runs(runs)
+        told = Times.of_jobs(jobs)
+        revised |= ((recorded.moments != told.moments) & ~np.isnan(recorded.moments)).any(axis=1)
+        other_start = np.isnan(recorded.start) != np.isnan(told.start)
+        other_elapsed = np.abs(recorded.elapsed_s / np.maximum(told.elapsed_s, 1) - 1) > 1e-5
+        other_outcome = runs["outcome"] != self.arrays.runs["outcome"][numbers]
+        revised |= ~np.isnan(recorded.end) & (other_start | other_elapsed | other_outcome)
+        return numbers[revised]
 
     def unrecorded_events(self, jobs: pd.DataFrame, numbers: NDArray[np.int64]) -> NDArray[np.void]:
         """What the rows say has happened that the history does not know yet, in order."""
-        submit = jobs.submit.to_numpy()
-        start = np.maximum(jobs.start.to_numpy(), submit)  # clocks disagree; causes come first
-        began = np.fmax(start, submit)
-        end = np.maximum(jobs.end.to_numpy(), began)
-        start[end == start] = np.nan  # as Slurm 22.05 records a job cancelled in the queue
-        runs = self.arrays.runs[numbers]
-        is_open = np.isnan(runs["end"])
-        self._note_outcomes(jobs[is_open], numbers[is_open])
-        found = np.empty((3, len(jobs)), events.EVENT)
-        found["moment"], found["job"] = (submit, start, end), numbers
-        found["elapsed_s"] = jobs.elapsed_s.fillna(pd.Series(end - start, jobs.index))
-        found["kind"][0], found["kind"][1] = events.SUBMIT, events.START
-        found["kind"][2] = np.where(end > began, events.END, events.INSTANT_END)
-        unknown = np.isnan([runs["submit"], runs["start"], runs["end"]])
-        found = found[unknown & is_open & ~np.isnan(found["moment"])]
-        return found[np.lexsort((found["kind"], found["moment"]))]
+        unknown = np.isnan(Times.of_runs(self.arrays.runs[numbers]).moments)
+        return in_order(Times.of_jobs(jobs).as_events(numbers)[unknown])
+
+    def events_to_record(
+        self, jobs: pd.DataFrame, numbers: NDArray[np.int64], from_scratch: bool
+    ) -> NDArray[np.void]:
+        """The events that bring the history to where a fresh load would be.
+
+        If the rows tell of something that belongs before what has been recorded, the history
+        forgets every event, and all are returned to be recorded again.
+        """
+        news = self.unrecorded_events(jobs, numbers)
+        recorded = Times.of_runs(self.arrays.runs[: self.size])
+        latest = np.fmax.reduce(recorded.moments, axis=None, initial=-np.inf)
+        if not from_scratch and news["moment"].min(initial=np.inf) > latest:
+            return news
+        everything = recorded.as_events(np.arange(self.size))
+        everything[numbers] = Times.of_jobs(jobs).as_events(numbers)
+        self._forget_events()
+        by_submit = np.argsort(everything["moment"][:, 0], kind="stable")
+        return in_order(everything[by_submit].ravel())
 
     def record(self, jobs: pd.DataFrame, until: float = np.inf) -> None:
         """Record what happened up to a moment in `jobs`, the table that made this history."""
@@ -126,17 +147,21 @@ class History:
         """
         encoded = encode_request(request)
         groups = self._groups_of(encoded)
-        last_jobs = self.arrays.groups["last_submitted"][groups[[BY_STEM, BY_USER]]]
-        if (last_jobs != NO_JOB).any():
-            asked = encoded[0, _DEFAULTED]
-            usual = self.arrays.requests[last_jobs[last_jobs != NO_JOB][0], _DEFAULTED]
-            encoded[0, _DEFAULTED] = np.where(np.isnan(asked), usual, asked)
+        last_of_script, last_of_user = self.arrays.groups["last_submitted"][groups[_LENDERS]]
+        last = last_of_user if last_of_script == NO_JOB else last_of_script
+        if last != NO_JOB:
+            asked = encoded[0, _SITE_FIELDS]
+            usual = self.arrays.requests[last, _SITE_FIELDS]
+            encoded[0, _SITE_FIELDS] = np.where(np.isnan(asked), usual, asked)
             encoded[0, self.never_recorded] = np.nan
-            if request.limit_s == np.inf:  # asked for, and so not left to a default
-                encoded[0, LIMIT] = np.nan
             groups = self._groups_of(encoded)
+        if last_of_script != NO_JOB and math.isnan(request.limit_s):
+            encoded[0, LIMIT] = usual_limit_s(self.arrays, groups[BY_KIND], last_of_script)
+            groups = self._groups_of(encoded)
+        kind = self.arrays.groups[groups[BY_KIND]]
+        open_siblings = int(kind["waiting"] + kind["running"])
         features = np.empty(FEATURE_COUNT, np.float32)
-        describe(self.arrays, encoded[0], groups, 0, 0.0, float(now), features)
+        describe(self.arrays, encoded[0], groups, open_siblings, 0.0, float(now), features)
         return Described(features, encoded[0], groups)
 
     def last_ended(self, groups: NDArray[np.int32], key: int, count: int) -> list[int]:
@@ -151,6 +176,19 @@ class History:
         hashes = hash_keys(encoded)[0].tolist()
         return np.array([self._group_of_hash.get(key, NO_GROUP) for key in hashes], np.int32)
 
+    def _note_requests(self, jobs: pd.DataFrame, numbers: NDArray[np.int64]) -> None:
+        requests = encode_jobs(jobs)
+        which, hashes = pd.factorize(hash_keys(requests).ravel())
+        known = self._group_of_hash
+        groups = np.array([known.setdefault(key, len(known)) for key in hashes.tolist()], np.int32)
+        self._make_room()
+        self.arrays.groups["key_hash"][groups] = hashes
+        self.arrays.requests[numbers] = requests
+        self.arrays.group_of[numbers] = groups[which].reshape(-1, KEY_COUNT)
+        self.arrays.runs["log_limit"][numbers] = np.log(requests[:, LIMIT])
+        unknown = self.never_recorded
+        self.never_recorded = unknown[np.isnan(requests[:, unknown]).all(axis=0)]
+
     def _note_outcomes(self, jobs: pd.DataFrame, numbers: NDArray[np.int64]) -> None:
         runs = self.arrays.runs
         which, states = pd.factorize(jobs.state, use_na_sentinel=False)
@@ -163,19 +201,22 @@ class History:
         shown = (needed > 0) & (outcomes != FAILED)
         runs["log_memory"][numbers] = np.log(np.where(shown, needed, np.nan))
 
+    def _forget_events(self) -> None:
+        for field in _OF_EVENTS:
+            self.arrays.runs[field] = np.nan
+        hashes = self.arrays.groups["key_hash"].copy()
+        self.arrays.groups[:] = _BLANK_GROUP
+        self.arrays.groups["key_hash"] = hashes
+
     def _make_room(self) -> None:
-        blank_run, blank_group = np.zeros((), RUN), np.zeros((), GROUP)
-        for moment in ("submit", "start", "end", "log_elapsed"):
-            blank_run[moment] = np.nan
-        for link in ("last_ended", "last_completed", "last_submitted", "before_burst"):
-            blank_group[link] = NO_JOB
-        old, kept = self.arrays, self.size if self._keep_features else 0
+        old = self.arrays
+        kept = self.size if self._keep_features else 0
         self.arrays = HistoryArrays(
             requests=grown(old.requests, self.size),
             group_of=grown(old.group_of, self.size),
             ended_before=grown(old.ended_before, self.size),
-            runs=grown(old.runs, self.size, blank_run),
-            groups=grown(old.groups, len(self._group_of_hash), blank_group),
+            runs=grown(old.runs, self.size, _BLANK_RUN),
+            groups=grown(old.groups, len(self._group_of_hash), _BLANK_GROUP),
             at_submit=grown(old.at_submit, kept),
             at_start=grown(old.at_start, kept),
         )

@@ -6,9 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from forecast import Forecast, Verdict
+from forecast import Forecast
 from ingest import WalltimeError
-from scheduler_ext.advice_text import advice_json, advice_lines, spoken_time
+from ingest.history.keys import kind_of
+from policies.auto_limits import NOT_ADVISED
+from policies.speaking_up import why_not_worth_saying
+from scheduler_ext.advice_reasons import reason_in_words
+from scheduler_ext.advice_text import advice_json, advice_lines, submit_lines
 from scheduler_ext.config import Config, Stage
 from scheduler_ext.hook import own_time_min
 from scheduler_ext.hook.auto import AutoRules, as_auto_job
@@ -19,8 +23,8 @@ from scheduler_ext.journal.marks import Marks
 from scheduler_ext.journal.spool import Answer, AutoJob, LimitEdit, Outcome
 from scheduler_ext.live_model import ModelSnapshot
 from scheduler_ext.safety.guards import JobGuard
+from scheduler_ext.time_text import spoken_time
 
-_NEW_LIMIT = (Verdict.SHORTEN, Verdict.EXTEND, Verdict.SET)
 _AUTO_KEPT = "walltime=auto left the time limit as it is"
 _KNOWN_WISHES = "auto, explain, off and size:N"
 
@@ -99,20 +103,24 @@ class Advisor:
         forecast = self.model.forecaster.forecast(request, now, job.longest_s)
         summary = _summary(forecast)
         if wishes.explain:
-            advice = advice_lines(request, forecast)
+            advice = advice_lines(request, forecast, job.memory)
             if job.wants_json:
-                advice = [json.dumps({"lines": advice, "json": advice_json(request, forecast)})]
+                fields = advice_json(request, forecast, job.memory)
+                advice = [json.dumps({"lines": advice, "json": fields})]
             kept = _auto_kept(job, "its comment says walltime=explain")
             return _Decision(Outcome.EXPLAINED, summary, (*advice, *kept))
         if wishes.auto:
             return self._decide_auto(job, forecast, now, shadow, so_far)
 
-        if why := self._why_not_worth_saying(job, forecast) or silenced:
+        least_saving_s = self.config.advice.min_saving_minutes * 60
+        if why := why_not_worth_saying(forecast, request.limit_s, least_saving_s) or silenced:
             return _Decision(Outcome.QUIET, f"{summary}; {why}")
         if shadow:
             return _Decision(Outcome.SHADOW, f"would have advised: {summary}")
-        self.recent.add(request.user, request.name, now)
-        return _Decision(Outcome.ADVISED, summary, tuple(advice_lines(request, forecast)))
+        self.recent.add(request, now)
+        return _Decision(
+            Outcome.ADVISED, summary, tuple(submit_lines(request, forecast, job.memory))
+        )
 
     def _decide_auto(
         self, job: Submission, forecast: Forecast, now: float, shadow: bool, so_far: Reply
@@ -120,6 +128,8 @@ class Advisor:
         rules = replace(self.auto, against_all="") if shadow else self.auto
         chosen = rules.limit(job, forecast, now)
         why_not = chosen.why_not
+        if why_not == NOT_ADVISED:
+            why_not = reason_in_words(job.request, forecast)
         if job.has_time_min and so_far.action is not Action.KEEP:
             why_not = "the job gives its own --time-min"
         if why_not or chosen.limit_s is None:
@@ -145,17 +155,8 @@ class Advisor:
         if not job.wishes.auto or job.wishes.explain or not limit_s >= 60:
             return None
         auto_job = as_auto_job(job, limit_s, now)
-        self.auto.recent.add(auto_job)
+        self.auto.recent.add(auto_job, kind_of(job.request))
         return auto_job
-
-    def _why_not_worth_saying(self, job: Submission, forecast: Forecast) -> str:
-        advice, request = self.config.advice, job.request
-        if forecast.verdict not in _NEW_LIMIT or forecast.suggested_s is None:
-            return "nothing to act on"
-        saving_s = request.limit_s - forecast.suggested_s
-        if forecast.verdict is Verdict.SHORTEN and saving_s < advice.min_saving_minutes * 60:
-            return "the saving is too small to mention"
-        return ""
 
     def _why_silenced(self, job: Submission, now: float) -> str:
         advice, request = self.config.advice, job.request
@@ -164,7 +165,7 @@ class Advisor:
             return "the site has turned advice off for its owner"
         if not (job.reads_advice and job.is_plain):
             return "its owner opted out, a program submitted it, or it is no plain batch job"
-        if self.recent.has(request.user, request.name, now):
+        if self.recent.has(request, now):
             return "already advised today"
         return ""
 
@@ -181,7 +182,7 @@ def _adding(reply: Reply, *lines: str) -> Reply:
 
 def _summary(forecast: Forecast) -> str:
     verdict = forecast.verdict.replace("_", " ")
-    if forecast.verdict not in _NEW_LIMIT or forecast.suggested_s is None:
+    if forecast.new_limit_s is None:
         return verdict
     risk = "" if forecast.risk is None else f" at {forecast.risk:.0%} risk"
-    return f"{verdict} to {forecast.suggested_s / 60:.0f} min{risk}"
+    return f"{verdict} to {forecast.new_limit_s / 60:.0f} min{risk}"

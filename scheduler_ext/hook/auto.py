@@ -1,27 +1,16 @@
 """`walltime=auto` at submit. A limit is shortened only if the service can raise it again."""
 
 import math
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from forecast import Forecast
+from ingest.history.keys import kind_of
 from policies.auto_limits import AutoLimit, first_limit, longest_silence_s
-from scheduler_ext.hook.recent import RecentAutoJobs, kind_of
+from scheduler_ext.hook.recent import RecentAutoJobs
 from scheduler_ext.hook.submission import Submission
 from scheduler_ext.journal.spool import AutoJob
 from scheduler_ext.safety.guards import JobGuard
-from scheduler_ext.slurm.queue import QueuedJob
-
-
-def count_open_jobs(jobs: Sequence[QueuedJob]) -> Counter[int]:
-    """The jobs that wait or run, by kind. An array counts once."""
-    families = {(job.user, job.name, job.family) for job in jobs if job.waiting or job.running}
-    by_name = Counter((user, name) for user, name, _ in families)
-    by_kind = Counter[int]()
-    for (user, name), count in by_name.items():
-        by_kind[kind_of(user, name)] += count
-    return by_kind
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +30,7 @@ class AutoRules:
     def limit(self, job: Submission, forecast: Forecast, now: float) -> AutoLimit:
         if why := self._against(job, now):
             return AutoLimit(why_not=why)
-        kind = kind_of(job.request.user, job.request.name)
+        kind = kind_of(job.request)
         siblings = self.open_jobs.get(kind, 0) + self.recent.count_since(self.looked_at, kind)
         whole_s = job.request.limit_s
         longest_s = min(job.longest_s, whole_s if job.has_own_limit else math.inf)

@@ -5,16 +5,12 @@ import zlib
 
 import numpy as np
 
-from ingest.history.keys import name_stem
+from ingest import Request
+from ingest.history.keys import kind_of
 from scheduler_ext.journal.marks import LONGEST_SUBMIT_LAG_S
 from scheduler_ext.journal.spool import AutoJob
 
 DAY_S = 86_400
-
-
-def kind_of(user: str, name: str) -> int:
-    """Jobs of one user whose names differ only in numbers are of one kind."""
-    return _hashed(f"{user}\0{name_stem(name)}")
 
 
 class RecentAdvice:
@@ -28,11 +24,11 @@ class RecentAdvice:
     def __init__(self) -> None:
         self._advised_at = memoryview(mmap.mmap(-1, 8 * self._SLOTS)).cast("q")
 
-    def has(self, user: str, name: str, now: float) -> bool:
-        return abs(now - self._advised_at[kind_of(user, name) % self._SLOTS]) < DAY_S
+    def has(self, request: Request, now: float) -> bool:
+        return abs(now - self._advised_at[kind_of(request) % self._SLOTS]) < DAY_S
 
-    def add(self, user: str, name: str, now: float) -> None:
-        self._advised_at[kind_of(user, name) % self._SLOTS] = int(now)
+    def add(self, request: Request, now: float) -> None:
+        self._advised_at[kind_of(request) % self._SLOTS] = int(now)
 
 
 class RecentAutoJobs:
@@ -47,8 +43,8 @@ class RecentAutoJobs:
         memory = mmap.mmap(-1, self._RECORD.itemsize * self._SLOTS)
         self._jobs = np.frombuffer(memory, self._RECORD)
 
-    def add(self, job: AutoJob) -> None:
-        record = job.at, _hashed(job.user), kind_of(job.user, job.name), job.set_s, job.whole_s
+    def add(self, job: AutoJob, kind: int) -> None:
+        record = job.at, _hashed(job.user), kind, job.set_s, job.whole_s
         self._jobs[self._jobs["at"].argmin()] = record
 
     def count_since(self, moment: float, kind: int) -> int:

@@ -8,6 +8,7 @@ from ingest import Request, WalltimeError, Wishes
 from ingest.spellings import as_recorded, gpu_count
 from scheduler_ext.hook.login import JSON_WISH
 from scheduler_ext.hook.protocol import Question
+from scheduler_ext.memory_form import MemoryForm
 from scheduler_ext.slurm.arrays import count_tasks
 from scheduler_ext.slurm.limits import Limits
 from scheduler_ext.slurm.queue import QueuedJob
@@ -51,6 +52,7 @@ class Submission:
     reads_advice: bool
     wants_json: bool  # `walltime suggest` is asking
     gpus: float  # whether or not accounting records them
+    memory: MemoryForm
 
     def as_queued(self) -> QueuedJob:
         """As the queue will show it, for the guards."""
@@ -134,6 +136,7 @@ def resolve(question: Question, site: Site, limits: Limits) -> Submission:
         and not _from_workflow_engine(request.name, question["script"]),
         wants_json=comment.endswith(JSON_WISH),
         gpus=gpus,
+        memory=_memory_form(question, gpus, gpus_in("tres_per_job")),
     )
 
 
@@ -162,8 +165,8 @@ def _cpus_and_memory(
     if gpus and (tasks_per_gpu := number_in(question, "ntasks_per_tres", 0)) < _NO_VAL16:
         task_cpus = number_in(question, "cpus_per_task", 1)
         cpus = max(cpus, gpus * tasks_per_gpu * (task_cpus if task_cpus < _NO_VAL16 else 1))
-    if gpus and (per_gpu := re.search(r"gpu[:=](\d+)", question.get("mem_per_tres", ""))):
-        return cpus, gpus * float(per_gpu[1])
+    if gpus and (per_gpu := _mem_per_gpu(question)):
+        return cpus, gpus * per_gpu
     if math.isnan(per_cpu) and math.isnan(per_node):
         if gpus and partition.default_mem_per_gpu > 0 and version >= (25,):
             return cpus, gpus * partition.default_mem_per_gpu
@@ -175,6 +178,21 @@ def _cpus_and_memory(
     if per_node > most_per_cpu and version >= (23,):
         cpus = max(cpus, math.ceil(per_node / most_per_cpu))
     return cpus, nodes * per_node
+
+
+def _mem_per_gpu(question: Question) -> float:
+    found = re.search(r"gpu[:=](\d+)", question.get("mem_per_tres", ""))
+    return float(found[1]) if found else 0
+
+
+def _memory_form(question: Question, gpus: float, gpus_of_job: float) -> MemoryForm:
+    spreadable = max(number_in(question, "num_tasks", 1), gpus_of_job)
+    most_nodes = number_in(question, "max_nodes", 0) or spreadable
+    if gpus and (per_gpu := _mem_per_gpu(question)):
+        return MemoryForm("mem-per-gpu", per_gpu, most_nodes)
+    if (per_cpu := number_in(question, "min_mem_per_cpu")) > 0:
+        return MemoryForm("mem-per-cpu", per_cpu, most_nodes)
+    return MemoryForm("mem", number_in(question, "min_mem_per_node") or math.nan)
 
 
 def _from_workflow_engine(name: str, script: str) -> bool:

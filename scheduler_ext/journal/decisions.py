@@ -6,6 +6,7 @@ from collections.abc import Iterable, Set
 from pathlib import Path
 from typing import NamedTuple
 
+from ingest import Request
 from scheduler_ext.journal.log_file import LogFile
 from scheduler_ext.journal.spool import (
     Answer,
@@ -98,9 +99,10 @@ class DecisionLog:
             (json.dumps(list(families)), since - SUBMIT_LAG_S),
         )
 
-    def advised_since(self, moment: float) -> list[tuple[str, str, float]]:
-        query = "SELECT user, name, at FROM answers WHERE outcome = ? AND at >= ?"
-        return self._file.read(query, (Outcome.ADVISED, moment))
+    def advised_since(self, moment: float) -> list[tuple[Request, float]]:
+        query = "SELECT request, at FROM answers WHERE outcome = ? AND at >= ?"
+        rows = self._file.read(query, (Outcome.ADVISED, moment))
+        return [(read_request(request), at) for request, at in rows]
 
     def about(self, job_id: str) -> tuple[Answer | None, list[QueueDecision]]:
         """What was decided for a job, an array or one task. Of a reused id, the latest job."""

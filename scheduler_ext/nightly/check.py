@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-FEWEST_JOBS, FEWEST_USER_DAYS = 100, 10  # that can tell anything
+from forecast.promise import is_enough
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +25,7 @@ class Check:
 
     @property
     def summary(self) -> str:
-        if self.loss is None or self.jobs < FEWEST_JOBS or self.user_days < FEWEST_USER_DAYS:
+        if self.loss is None or not is_enough(self.jobs, self.user_days):
             return f"Too few recent jobs to tell it from {self.rival}: {self.jobs:,}."
         risk = "" if self.risk is None else f" {self.risk:.1%} of advised jobs outran its advice."
         return (

@@ -108,7 +108,9 @@ def _candidate(
 ) -> tuple[Check, Model]:
     """One that passes is refitted on everything. One that does not is kept as it was."""
     check, candidate = check_candidate(jobs, settings, version, current)
-    return check, candidate if candidate and check.refusal else forecast.train(jobs, settings)
+    if candidate and check.refusal:
+        return check, candidate
+    return check, forecast.train(jobs, settings, previous=current)
 
 
 def _sound_model(models: Models, warn: Say) -> Model | None:

@@ -9,24 +9,22 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
 import forecast
 from forecast import Model, Settings
-from forecast.advice import WORTH_SHORTENING
-from forecast.scores import held_seconds, pinball_losses
+from forecast.outcomes import Outcomes, measure_risk, sure_mean, user_days
+from forecast.promise import is_enough
+from forecast.scores import pinball_losses
 from forecast.walk import HELD_COLUMNS
 from ingest import Store, WalltimeError
-from scheduler_ext.nightly.check import FEWEST_JOBS, FEWEST_USER_DAYS, Check
+from scheduler_ext.nightly.check import Check
 
 DAY_S = 86_400
 CHECK_DAYS = 3  # also the most nights for which one odd day can hold a model back
 CHECK_JOBS, LONGEST_CHECK_DAYS = 500, 14  # a quiet cluster looks further back, to find so many
 MOST_HELD_OUT = 0.25  # of all jobs
 _FEWEST_READ = 20_000
-CONFIDENCE = 0.999
 WORSE_BY = 0.05  # of the rival's loss
-RISK_TIMES = 2  # the promised risk
 
 
 def jobs_to_check_on(store: Store, settings: Settings) -> pd.DataFrame:
@@ -43,18 +41,19 @@ def check_candidate(
     now = forecast.last_moment(jobs)
     cut = _usual_cut(jobs, now)
     # A model that has seen the jobs would beat any candidate on them.
-    if current and _enough(jobs[(jobs.submit > max(cut, current.through)) & (jobs.elapsed_s > 0)]):
-        cut = max(cut, current.through)
+    rival = current
+    if rival and _enough(jobs[(jobs.submit > max(cut, rival.through)) & (jobs.elapsed_s > 0)]):
+        cut = max(cut, rival.through)
     else:
-        version = current = None
+        version = rival = None
     try:
-        candidate = forecast.train(jobs, settings, now=cut)
+        candidate = forecast.train(jobs, settings, now=cut, previous=current)
     except WalltimeError:
         return Check(version), None
 
     since = math.nextafter(cut, math.inf)
     ours = forecast.forecast_since(candidate, jobs, since, settings)
-    rivals = forecast.forecast_since(current, jobs, since, settings) if current else None
+    rivals = forecast.forecast_since(rival, jobs, since, settings) if rival else None
     return judge(jobs.loc[ours.index], ours, rivals, version, settings.risk), candidate
 
 
@@ -80,30 +79,27 @@ def judge(
     losses = losses.loc[np.isfinite(losses.to_numpy()).all(axis=1)]
     if losses.empty:
         return Check(against)
-    daily = losses.groupby(_user_days(jobs.loc[losses.index])).mean()
-    outran = _outran_advice(jobs, ours.suggested_s)
+    daily = losses.groupby(user_days(jobs.loc[losses.index])).mean()
+    now = forecast.last_moment(jobs)
+    outcomes = Outcomes.of_jobs(jobs, now)
+    record = measure_risk(outcomes, ours.suggested_s.to_numpy(), limits_s.to_numpy())
     check = Check(
         against,
-        days=(forecast.last_moment(jobs) - float(jobs.submit.min())) / DAY_S,
+        days=(now - float(jobs.submit.min())) / DAY_S,
         jobs=len(losses),
         user_days=len(daily),
         loss=float(daily.ours.mean()),
         rival_loss=float(daily.theirs.mean()),
-        tested=len(outran),
-        risk=float(outran.mean()) if len(outran) else None,
+        tested=record.tested,
+        risk=record.risk,
     )
     excess = daily.ours - (1 + WORSE_BY) * daily.theirs
-    tested = jobs.loc[outran.index]
-    if _enough(jobs.loc[losses.index]) and _surely_above(excess, 0):
+    if is_enough(check.jobs, check.user_days) and sure_mean(excess) > 0:
         refusal = (
             f"its forecasts are clearly worse than {check.rival} (a loss of {check.loss:.3f} "
             f"against {check.rival_loss:.3f}, on {check.jobs:,} recent jobs)"
         )
-    elif (
-        _enough(tested)
-        and outran.mean() > RISK_TIMES * promised
-        and _surely_above(outran.groupby(_user_days(tested)).mean(), RISK_TIMES * promised)
-    ):
+    elif record.misses(promised):
         refusal = (
             f"its risk is clearly untrue ({check.risk:.1%} of {check.tested:,} recent jobs outran "
             f"its advice, where {promised:.1%} is promised)"
@@ -120,26 +116,5 @@ def _usual_cut(jobs: pd.DataFrame, now: float) -> float:
     return float(max(wanted, np.quantile(submits, 1 - MOST_HELD_OUT)))
 
 
-def _outran_advice(jobs: pd.DataFrame, suggested_s: pd.Series) -> pd.Series:
-    """For each job that has put a shorter limit to the test.
-
-    A job counts once that limit would have run out: any sooner, the quick ones would flatter us.
-    """
-    advised = np.isfinite(jobs.limit_s) & (suggested_s <= WORTH_SHORTENING * jobs.limit_s)
-    due = jobs.start + suggested_s <= forecast.last_moment(jobs)
-    outran = suggested_s < held_seconds(jobs)
-    return outran[advised & due & (outran | (jobs.state == "COMPLETED"))]
-
-
-def _user_days(jobs: pd.DataFrame) -> pd.Series:
-    owners = jobs.user.fillna(jobs.account).fillna("")
-    return jobs.groupby([owners, jobs.submit // DAY_S]).ngroup()
-
-
 def _enough(jobs: pd.DataFrame) -> bool:
-    return len(jobs) >= FEWEST_JOBS and _user_days(jobs).nunique() >= FEWEST_USER_DAYS
-
-
-def _surely_above(values: pd.Series, level: float) -> bool:
-    """Their mean, by a one-sided t-test."""
-    return bool(values.mean() - stdtrit(len(values) - 1, CONFIDENCE) * values.sem() > level)
+    return is_enough(len(jobs), len(np.unique(user_days(jobs))))

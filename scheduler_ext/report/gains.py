@@ -1,6 +1,5 @@
 """The kinds of job whose owners have most to gain from another time limit."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +7,6 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from forecast import Forecaster, Model, Settings, Verdict, last_moment
-from forecast.advice import WORTH_SHORTENING
 from forecast.outlook import PERCENTILES
 from forecast.scores import held_seconds
 from ingest import Request
@@ -17,9 +15,8 @@ from scheduler_ext.report.waste import ended_within_limits, widths
 
 RECENT_DAYS = 90
 _CANDIDATES = 150  # kinds that are forecast, by each of unused time and timeouts
-_FEWEST_RUNS, _NEWEST_RUNS = 5, 100
-_SAME_KIND = [keys.USER, keys.STEM, keys.CPUS, keys.NODES, keys.GPUS]
-_STEP_S = 300
+_FEWEST_RUNS = 5  # that make a kind worth a line
+_NEWEST_RUNS = 100  # that are drawn
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,21 +43,19 @@ def find_gains(jobs: pd.DataFrame, model: Model, settings: Settings) -> list[Kin
     now, forecaster = last_moment(jobs), Forecaster(model, jobs, settings)
     jobs = jobs.assign(width=widths(jobs)[1])
     jobs = ended_within_limits(jobs[jobs.submit >= now - RECENT_DAYS * 86_400])
-    codes = pd.DataFrame(keys.encode_jobs(jobs), jobs.index)
-    jobs = jobs.assign(kind=codes.groupby(_SAME_KIND, dropna=False).ngroup())
+    jobs = jobs.assign(kind=keys.kinds(keys.encode_jobs(jobs)))
     jobs = jobs[jobs.limit_s == jobs.groupby("kind").limit_s.transform("last")]
     jobs = jobs.assign(held_s=held_seconds(jobs), timed_out=jobs.state == "TIMEOUT")
     stakes = (jobs.limit_s - jobs.held_s) * jobs.width, jobs.timed_out * jobs.held_s * jobs.width
     largest = [stake.groupby(jobs.kind).sum().nlargest(_CANDIDATES).index for stake in stakes]
     candidates = jobs[jobs.kind.isin(largest[0].union(largest[1]))].groupby("kind")
-    found = (_advise(runs, forecaster, now + 1, settings.risk) for _, runs in candidates)
+    found = (_advise(runs, forecaster, now + 1) for _, runs in candidates)
     return sorted((kind for kind in found if kind), key=lambda kind: -kind.gain_h)
 
 
-def _advise(runs: pd.DataFrame, forecaster: Forecaster, now: float, risk: float) -> Kind | None:
+def _advise(runs: pd.DataFrame, forecaster: Forecaster, now: float) -> Kind | None:
     newest = runs.tail(_NEWEST_RUNS)
-    needed_s = newest.held_s[newest.timed_out | (newest.state == "COMPLETED")]
-    if len(needed_s) < _FEWEST_RUNS:
+    if (newest.timed_out | (newest.state == "COMPLETED")).sum() < _FEWEST_RUNS:
         return None
     last = runs.iloc[-1].dropna()
     request = Request(**{name: last[name] for name in Request.__slots__ if name in last})
@@ -69,11 +64,7 @@ def _advise(runs: pd.DataFrame, forecaster: Forecaster, now: float, risk: float)
     if answer.verdict is Verdict.EXTEND:
         gained_s = runs.timed_out * runs.held_s
     elif answer.verdict is Verdict.SHORTEN:
-        # The forecast is for the next job alone, but a pasted line stays in its script.
-        advised_s = max(advised_s, needed_s.quantile(1 - risk, interpolation="higher"))
-        advised_s = math.ceil(advised_s / _STEP_S) * _STEP_S
-        worth_it = advised_s <= WORTH_SHORTENING * request.limit_s
-        gained_s = (runs.held_s <= advised_s) * (request.limit_s - advised_s) * worth_it
+        gained_s = (runs.held_s <= advised_s) * (request.limit_s - advised_s)
     else:
         return None
     if not gained_s.any():

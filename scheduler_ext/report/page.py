@@ -9,11 +9,11 @@ from importlib.metadata import version
 import jinja2
 
 from policies import LABELS
-from scheduler_ext.advice_text import slurm_time, spoken_time
 from scheduler_ext.nightly.versions import HEADINGS
 from scheduler_ext.report import charts
 from scheduler_ext.report.findings import Findings
 from scheduler_ext.report.gains import RECENT_DAYS, Kind
+from scheduler_ext.time_text import slurm_time, spoken_time
 
 _NAME_CHARACTERS = 48
 _OWNERS, _KINDS_AN_OWNER, _TIMEOUT_KINDS, _CURVES = 6, 2, 5, 4

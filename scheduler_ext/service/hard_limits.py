@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from policies.auto_limits import raised_limit_s
-from scheduler_ext.advice_text import spoken_time
 from scheduler_ext.journal.marks import TIME_MIN, Checked, Marks
 from scheduler_ext.journal.spool import AutoJob
 from scheduler_ext.safety.guards import JobGuard, time_min_is_soft
 from scheduler_ext.slurm.queue import Change, QueuedJob
 from scheduler_ext.slurm.site import Site
+from scheduler_ext.time_text import spoken_time
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,7 +15,7 @@ from ingest import WalltimeError
 from scheduler_ext.config import Config
 from scheduler_ext.hook.advisor import Advisor
 from scheduler_ext.hook.answerer import Answerers
-from scheduler_ext.hook.auto import AutoRules, count_open_jobs
+from scheduler_ext.hook.auto import AutoRules
 from scheduler_ext.hook.recent import DAY_S, RecentAdvice, RecentAutoJobs
 from scheduler_ext.journal.decisions import DecisionLog
 from scheduler_ext.journal.marks import Marks
@@ -107,8 +107,8 @@ class Service:
         self._decisions = resources.enter_context(closing(DecisionLog(state)))
         self._decisions.take_in_spools()
         self._recent_advice = RecentAdvice()
-        for user, name, at in self._decisions.advised_since(time.time() - DAY_S):
-            self._recent_advice.add(user, name, at)
+        for request, at in self._decisions.advised_since(time.time() - DAY_S):
+            self._recent_advice.add(request, at)
         self._recent_auto_jobs = RecentAutoJobs()
         self._model = LiveModel(state, self._decisions)
         self._keeper = QueueKeeper(state, marks, self._model, self._decisions, self._metrics)
@@ -204,7 +204,7 @@ class Service:
         auto = AutoRules(
             guard=view.guard,
             recent=self._recent_auto_jobs,
-            open_jobs=count_open_jobs(view.jobs),
+            open_jobs=self._model.count_open_jobs(view.jobs, view.site),
             looked_at=view.at,
             poll_s=state.config.service.poll_seconds,
             against_all=self._keeper.sender.against_auto,
@@ -218,11 +218,12 @@ class Service:
 
     def _write_metrics(self) -> None:
         metrics, snapshot, now = self._metrics, self._model.snapshot(), time.time()
+        record = snapshot.record
         metrics.model_version.set(self._model.version or math.nan)
         metrics.model_age.set(now - snapshot.trained_at)
-        metrics.measured_risk.set(math.nan if snapshot.risk is None else snapshot.risk)
+        metrics.measured_risk.set(math.nan if record.risk is None else record.risk)
         metrics.promised_risk.set(self._state.config.model.risk)
-        metrics.tested_jobs.set(snapshot.tested)
+        metrics.tested_jobs.set(record.tested)
         metrics.withheld.set(bool(snapshot.withheld(now)))
         metrics.ingest_lag.set(now - (self._ingest.read_through or self._ingest.began))
         path = self._state.folder / self._state.config.service.metrics_file

@@ -1,0 +1,70 @@
+"""Gathers what calibration is fitted to. Each model hands its evidence on to the next."""
+
+import numpy as np
+import pandas as pd
+from numba import njit
+from numpy.typing import NDArray
+
+from abrsf.readout import in_chunks
+from forecast.calibration import EVIDENCE, INPUT_COUNT, PROBED_RISKS, describe_case, describe_limit
+from forecast.kernel import POINTS_A_LOG, ModelArrays, Workspace, new_workspace, spread
+from forecast.needed import SLACK_S, curve_risk, timeout_share, write_needed
+from ingest import History
+from ingest.history import keys
+from ingest.history.features import column
+
+_MOST_JOBS = 60_000
+_MOST_OF_A_USERS_DAY = 100  # or one sweep would crowd out everybody else's jobs
+
+
+def gather_evidence(
+    earlier: NDArray[np.void], forest: ModelArrays, since: float, history: History, threads: int
+) -> tuple[NDArray[np.void], NDArray[np.void]]:
+    """Add the jobs submitted after `since`, which `forest` has not seen, to `earlier` evidence.
+
+    Returns the newest of it that the history knows, and those jobs' records, row for row.
+    """
+    arrays = history.arrays
+    runs = arrays.runs[: history.size]
+    jobs = np.flatnonzero(runs["submit"] > since)
+    jobs = jobs[arrays.at_submit[jobs, column("kind_chained")] == 0]  # these get no advice
+    day = runs["first_of_day"][jobs]
+    every_nth = -(-np.bincount(day)[day] // _MOST_OF_A_USERS_DAY)
+    place_in_day = pd.Series(day).groupby(day).cumcount().to_numpy()
+    jobs = jobs[place_in_day % every_nth == 0][-_MOST_JOBS:]
+
+    features = arrays.at_submit[jobs]
+    new = np.zeros(len(jobs), EVIDENCE)
+    new["attempt"] = runs["attempt"][jobs]
+    new["request_s"] = np.nan_to_num(arrays.requests[jobs, keys.LIMIT], nan=np.inf)
+
+    def probe(chunk: slice) -> None:
+        _probe(forest, features[chunk], new_workspace(forest), new[chunk])
+
+    in_chunks(probe, len(jobs), threads)
+
+    distinct = np.flatnonzero(~pd.Index(runs["attempt"]).duplicated())
+    places = pd.Index(runs["attempt"][distinct]).get_indexer(pd.Index(earlier["attempt"]))
+    evidence = np.concatenate([earlier[places >= 0], new], dtype=EVIDENCE)
+    jobs = np.concatenate([distinct[places[places >= 0]], jobs])
+    return evidence[-_MOST_JOBS:], runs[jobs[-_MOST_JOBS:]]
+
+
+@njit(cache=True, nogil=True)
+def _probe(
+    forest: ModelArrays, features: NDArray[np.float32], work: Workspace, out: NDArray[np.void]
+) -> None:
+    inputs = np.empty(INPUT_COUNT, np.float32)
+    for job in range(len(features)):
+        request_s = out[job]["request_s"]
+        spread(forest, features[job], work)
+        write_needed(work)
+        describe_case(features[job], request_s, inputs)
+        describe_limit(timeout_share(forest, work, request_s), request_s, request_s, inputs)
+        out[job]["request_inputs"][:] = inputs
+        for probe, risk in enumerate(PROBED_RISKS):
+            points_above = (work.needed > risk).sum()
+            limit_s = np.ceil((np.exp((points_above + 1) / POINTS_A_LOG) + SLACK_S) / 60) * 60
+            describe_limit(curve_risk(work, limit_s), limit_s, request_s, inputs)
+            out[job]["limits_s"][probe] = limit_s
+            out[job]["inputs"][probe] = inputs

@@ -1,0 +1,241 @@
+"""Chooses a job's time limit, its other options, and the reason. `forecast.advice` calls this."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from forecast.answers import Reason
+from forecast.calibration import (
+    INPUT_COUNT,
+    INPUTS,
+    Calibration,
+    calibrated,
+    describe_case,
+    describe_limit,
+)
+from forecast.kernel import LONGEST_S, ModelArrays, Workspace
+from forecast.needed import SLACK_S, SLOWDOWN, curve_risk, timeout_share, write_needed
+from forecast.promise import WORTH_SHORTENING
+from ingest.history.arrays import TIMED_OUT
+from ingest.history.features import column
+
+OPTION_RISKS = (0.05, 0.1, 0.2)
+GROWTH = 1.5  # of the time or memory that a job was killed at
+FEWEST_RUNS = 3  # that show a habit
+
+# Times are seconds. NaN means "cannot say", or that there is no such limit.
+TIME_ADVICE = np.dtype(
+    [
+        ("suggested_s", "f8"),
+        ("risk", "f8"),
+        ("timeout_risk", "f8"),
+        ("typical_s", "f8"),
+        ("longest_run_s", "f8"),
+        ("options_s", "f8", len(OPTION_RISKS)),  # the shorter limit within each of OPTION_RISKS
+        ("option_risks", "f8", len(OPTION_RISKS)),
+        ("reason", "i8"),
+    ]
+)
+
+_USER_ENDED = column("user_ended")
+_STEM_ENDED = column("stem_ended")
+_STEM_COMPLETED = column("stem_completed")
+_NAMED = column("named")
+_SIZE_OUT_OF_REACH = column("size_out_of_reach")
+_CHAINED = column("kind_chained")
+_LAST = column("kind_last")
+_LAST_OUTCOME = column("kind_last_outcome")
+_LONGEST_OF_LAST = column("kind_longest")
+_REAL_RUNS = column("real_runs")
+_REAL_SHORTEST = column("real_shortest")
+_REAL_MEDIAN = column("real_median")
+_REAL_LONGEST = column("real_longest")
+_REAL_LONGEST_THAT_FITS = column("real_longest_that_fits")
+
+
+class Case(NamedTuple):
+    """One job, ready to have limits weighed."""
+
+    work: Workspace  # holds its needed curve
+    weights: NDArray[np.float64]
+    inputs: NDArray[np.float32]  # one record of calibration.INPUTS
+    request_s: float  # inf: no limit
+    timeout_risk: float  # at the request; 0 without one
+    most_s: float  # the longest limit that is worth advising as a shorter one
+
+
+@njit(cache=True, nogil=True)
+def advise_time(
+    model: ModelArrays,
+    calibration: Calibration,
+    features: NDArray[np.float32],
+    request_s: float,
+    longest_s: float,
+    site_risk: float,
+    work: Workspace,
+    out: np.record,
+) -> None:
+    """Fill one TIME_ADVICE record, for the job that `work` has spread.
+
+    `request_s` is inf for a job without a limit, and `longest_s` is the most that it may ask for.
+    """
+    median_s = write_needed(work)
+    case = _case(model, calibration, features, request_s, longest_s, work)
+    usual_s, longest_run_s = _recent_needs_s(features)
+    if request_s < np.inf:
+        out.suggested_s = request_s
+        out.risk = out.timeout_risk = case.timeout_risk
+    out.longest_run_s = longest_run_s if longest_run_s else np.nan
+    if features[_STEM_COMPLETED] and not features[_SIZE_OUT_OF_REACH]:
+        out.typical_s = _typical_s(features, median_s, request_s)
+
+    if features[_CHAINED]:
+        out.reason = Reason.CHAINED
+        return
+    if features[_SIZE_OUT_OF_REACH] and features[_STEM_COMPLETED]:
+        out.reason = Reason.NEW_SIZE
+        out.risk = out.timeout_risk = np.nan
+        return
+    for place, risk in enumerate(OPTION_RISKS):
+        limit_s = _shortest_within(case, risk, longest_run_s if risk <= site_risk else usual_s)
+        if not np.isnan(limit_s):
+            out.options_s[place] = limit_s
+            out.option_risks[place] = _risk_at(case, limit_s)
+
+    shorter_s = _shortest_within(case, site_risk, longest_run_s)
+    if features[_STEM_ENDED] and case.timeout_risk > 0.5:
+        _extend(features, request_s, longest_s, out)
+    elif features[_USER_ENDED] < FEWEST_RUNS:
+        out.reason = Reason.NEW_USER
+    elif not features[_STEM_COMPLETED]:
+        out.reason = Reason.NEVER_FINISHED if features[_STEM_ENDED] else Reason.FIRST_RUN
+    elif np.isnan(shorter_s):
+        out.reason = _why_kept(case, site_risk, out.typical_s)
+    else:
+        out.reason = Reason.PADDED if request_s < np.inf else Reason.NO_LIMIT
+        out.suggested_s = shorter_s
+        out.risk = _risk_at(case, shorter_s)
+
+
+@njit(cache=True, nogil=True)
+def _case(
+    model: ModelArrays,
+    calibration: Calibration,
+    features: NDArray[np.float32],
+    request_s: float,
+    longest_s: float,
+    work: Workspace,
+) -> Case:
+    inputs = np.empty(INPUT_COUNT, np.float32)
+    describe_case(features, request_s, inputs)
+    timeout_risk = 0.0
+    if request_s < np.inf:
+        describe_limit(timeout_share(model, work, request_s), request_s, request_s, inputs)
+        timeout_risk = calibrated(calibration.request, inputs)
+    if _took_longer(features, request_s):
+        # By Laplace's rule of succession. The forest would take the job for a trial.
+        timeout_risk = max(timeout_risk, (features[_REAL_RUNS] + 1) / (features[_REAL_RUNS] + 2))
+    most_s = min(WORTH_SHORTENING * request_s, longest_s, LONGEST_S)
+    return Case(work, calibration.shorter, inputs, request_s, timeout_risk, most_s)
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _took_longer(features: NDArray[np.float32], request_s: float) -> bool:
+    """Whether every real run needed more. Without a name, those may be of any script."""
+    has_habit = features[_NAMED] == 1 and features[_REAL_RUNS] >= FEWEST_RUNS
+    return has_habit and features[_REAL_SHORTEST] > np.log(request_s)
+
+
+@njit(cache=True, nogil=True)
+def _recent_needs_s(features: NDArray[np.float32]) -> tuple[float, float]:
+    """What every option must cover, and what the suggestion must cover; 0 where nothing is known.
+
+    The forest reads a kind's last jobs however they ended. These keep it from advising less than
+    the real runs took, and less than a limit that has just proved too short.
+    """
+    usual_s = np.fmax(np.exp(features[_REAL_MEDIAN]), 0.0)
+    longest_s = np.fmax(np.exp(features[_REAL_LONGEST_THAT_FITS]), usual_s)
+    if features[_REAL_MEDIAN] > features[_LONGEST_OF_LAST]:  # it sees only crashes and trials
+        usual_s = longest_s
+    if features[_LAST_OUTCOME] == TIMED_OUT:
+        usual_s = max(usual_s, np.exp(features[_LAST]))
+    return usual_s, max(usual_s, longest_s)
+
+
+@njit(cache=True, nogil=True)
+def _typical_s(features: NDArray[np.float32], median_s: float, request_s: float) -> float:
+    """The forest's median, within what the real runs took."""
+    if _took_longer(features, request_s) or features[_REAL_MEDIAN] > features[_LONGEST_OF_LAST]:
+        return np.exp(features[_REAL_MEDIAN])
+    if median_s == np.inf:
+        return np.nan
+    within_s = np.fmax(median_s, np.exp(features[_REAL_SHORTEST]))
+    return np.fmin(within_s, np.exp(features[_REAL_LONGEST]))
+
+
+@njit(cache=True, nogil=True)
+def _risk_at(case: Case, limit_s: float) -> float:
+    """The job's own risk at a limit below its request. It never rises with the limit."""
+    describe_limit(curve_risk(case.work, limit_s), limit_s, case.request_s, case.inputs)
+    return max(calibrated(case.weights, case.inputs), case.timeout_risk)
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _minutes_to_cover(run_s: float) -> int:
+    return int(np.ceil(((1 + SLOWDOWN) * run_s + SLACK_S) / 60))
+
+
+@njit(cache=True, nogil=True)
+def _shortest_within(case: Case, risk: float, run_s: float) -> float:
+    """The shortest limit within `risk` that also covers `run_s`; NaN if it is no shorter one."""
+    least = _minutes_to_cover(run_s)
+    most = int(case.most_s // 60)
+    if least > most or _risk_at(case, 60.0 * most) > risk:
+        return np.nan
+    while least < most:
+        middle = (least + most) // 2
+        if _risk_at(case, 60.0 * middle) <= risk:
+            most = middle
+        else:
+            least = middle + 1
+    return 60.0 * least
+
+
+@njit(cache=True, nogil=True)
+def _extend(
+    features: NDArray[np.float32], request_s: float, longest_s: float, out: np.record
+) -> None:
+    """The curve ends at the request, so only real runs can tell the risk of a longer limit."""
+    longest_run_s = np.fmax(np.exp(features[_REAL_LONGEST]), 0.0)
+    wanted_s = 60.0 * max(np.ceil(GROWTH * request_s / 60), _minutes_to_cover(longest_run_s))
+    if longest_s <= request_s:
+        out.reason = Reason.AT_MAXIMUM
+        return
+    out.reason = Reason.WILL_TIME_OUT
+    out.suggested_s = min(wanted_s, longest_s)
+    out.risk = np.nan
+    if _took_longer(features, request_s):
+        out.reason = Reason.TOOK_LONGER
+        out.longest_run_s = longest_run_s
+        if out.suggested_s > longest_run_s:
+            out.risk = 1 / (features[_REAL_RUNS] + 2)
+
+
+@njit(cache=True, nogil=True)
+def _why_kept(case: Case, site_risk: float, typical_s: float) -> Reason:
+    """What stands in the way of a shorter limit, found by taking away one obstacle after another."""
+    if case.timeout_risk > site_risk:
+        return Reason.MAY_TIME_OUT
+    if typical_s >= case.request_s / 2:
+        return Reason.ABOUT_RIGHT
+    if not np.isnan(_shortest_within(case, site_risk, 0.0)):
+        return Reason.LONG_RUN
+    inputs = case.inputs.view(INPUTS)[0]
+    inputs.open_siblings = 0
+    if not np.isnan(_shortest_within(case, site_risk, 0.0)):
+        return Reason.MANY_OPEN
+    if inputs.few_runs > 1 / (1 + FEWEST_RUNS):
+        return Reason.FEW_RUNS
+    return Reason.ERRATIC

@@ -1,0 +1,58 @@
+"""The *needed* curve: for any time limit, the chance that a job which works would outrun it.
+
+These are the forest's own figures. `forecast.calibration` corrects them by what really happened.
+"""
+
+import numpy as np
+from numba import njit
+
+from forecast.kernel import COMPLETING, FAILING, POINTS, POINTS_A_LOG, ModelArrays, Workspace
+from ingest.history.arrays import TIMED_OUT
+
+SLACK_S = 120  # for a slow start, which costs a short job more than its whole run
+# A job may be slower than all that it is likened to. This is the mean of that, as a share.
+SLOWDOWN = 0.1
+UNSEEN = 0.001  # the weight of the runs that we have not seen: no chance is stated below it
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def write_needed(work: Workspace) -> float:
+    """Write the curve of the job that `work` has spread, and return its median in seconds, or inf.
+
+    As in `forecast.outcomes`, a job that fails before a limit says nothing about that limit. One
+    that timed out needed more than any.
+    """
+    carried_on = np.exp(-1 / (POINTS_A_LOG * SLOWDOWN))
+    median_s = np.inf
+    completed = failed = 0.0
+    slowed = 1.0
+    for point in range(POINTS):
+        completed += work.grid[point, COMPLETING]
+        failed += work.grid[point, FAILING]
+        outran = max(1 - completed - failed, 0) + UNSEEN
+        risk = outran / (outran + completed)
+        if risk <= 0.5 and median_s == np.inf:
+            median_s = np.exp((point + 0.5) / POINTS_A_LOG)
+        slowed = carried_on * slowed + (1 - carried_on) * risk
+        work.needed[point] = slowed
+    return median_s
+
+
+@njit(cache=True, nogil=True, inline="always")
+def curve_risk(work: Workspace, limit_s: float) -> float:
+    """Read the curve that `write_needed` wrote. It never rises with the limit."""
+    points_within = int(np.log(max(limit_s - SLACK_S, 1)) * POINTS_A_LOG)
+    return work.needed[min(points_within, POINTS) - 1] if points_within else 1.0
+
+
+@njit(cache=True, nogil=True)
+def timeout_share(model: ModelArrays, work: Workspace, limit_s: float) -> float:
+    """The weight of the attended jobs that timed out, or that would under this job's own limit."""
+    attended = work.attended
+    share = 0.0
+    for tree in range(len(attended.leaves)):
+        for entry in range(attended.starts[tree], attended.starts[tree + 1]):
+            timed_out = model.rows[attended.rows[entry]]["outcome"] == TIMED_OUT
+            if timed_out or work.times[entry] > limit_s:
+                share += attended.tree_weights[tree] * attended.weights[entry]
+    return min(share, 1.0)

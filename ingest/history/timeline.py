@@ -1,0 +1,56 @@
+"""Lists what has happened to jobs as events, in the order in which to record them."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from ingest.history.events import END, EVENT, INSTANT_END, START, SUBMIT
+
+
+class Times(NamedTuple):
+    """Each is (jobs,), and NaN for what has not happened."""
+
+    submit: NDArray[np.float64]
+    start: NDArray[np.float64]
+    end: NDArray[np.float64]
+    elapsed_s: NDArray[np.float64]
+
+    @classmethod
+    def of_jobs(cls, jobs: pd.DataFrame) -> Self:
+        """From rows of a job table. Clocks disagree, so causes are made to come first."""
+        submit = jobs.submit.to_numpy()
+        start = np.maximum(jobs.start.to_numpy(), submit)
+        end = np.maximum(jobs.end.to_numpy(), np.fmax(start, submit))
+        start[end == start] = np.nan  # as Slurm 22.05 records a job cancelled in the queue
+        elapsed_s = jobs.elapsed_s.fillna(pd.Series(end - start, jobs.index)).to_numpy()
+        return cls(submit, start, end, elapsed_s)
+
+    @classmethod
+    def of_runs(cls, runs: NDArray[np.void]) -> Self:
+        """From a history's records."""
+        elapsed_s = np.exp(runs["log_elapsed"], dtype=np.float64)
+        return cls(runs["submit"], runs["start"], runs["end"], elapsed_s)
+
+    @property
+    def moments(self) -> NDArray[np.float64]:
+        """(jobs, 3)."""
+        return np.column_stack([self.submit, self.start, self.end])
+
+    def as_events(self, numbers: NDArray[np.int64]) -> NDArray[np.void]:
+        """(jobs, 3) events, in the order of `moments`."""
+        found = np.empty((len(numbers), 3), EVENT)
+        found["moment"] = self.moments
+        found["job"] = numbers[:, None]
+        found["elapsed_s"] = self.elapsed_s[:, None]
+        found["kind"] = SUBMIT, START, END
+        submits, starts, ends = found.T
+        ends["kind"][self.end <= np.fmax(starts["moment"], submits["moment"])] = INSTANT_END
+        return found
+
+
+def in_order(found: NDArray[np.void]) -> NDArray[np.void]:
+    """Those of the events that have happened. Ties keep their order."""
+    found = found[~np.isnan(found["moment"])]
+    return found[np.lexsort((found["kind"], found["moment"]))]

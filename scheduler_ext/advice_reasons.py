@@ -1,0 +1,48 @@
+"""Why the advice is what it is, in plain words."""
+
+import math
+
+from forecast import Forecast, Reason
+from ingest import Request
+from scheduler_ext.time_text import spoken_time
+
+_WORDS = {
+    Reason.PADDED: "this job should not need {asked}",
+    Reason.NO_LIMIT: "this job sets no time limit; one would let it start sooner",
+    Reason.WILL_TIME_OUT: "this job will probably time out at {asked}",
+    Reason.TOOK_LONGER: "its recent full runs all took longer than {asked}, up to {longest}",
+    Reason.ABOUT_RIGHT: "your time limit is about right",
+    Reason.CHAINED: "jobs like this one run to their limit by design, it seems",
+    Reason.NO_MODEL: "there is no model yet",
+    Reason.NEW_USER: "too little history: hardly any of your jobs have ended yet",
+    Reason.FIRST_RUN: "too little history: no run of this script has ended yet",
+    Reason.NEVER_FINISHED: "too little history: no run of this script has completed yet",
+    Reason.NEW_SIZE: "too little history: this size is far from those that it has run with",
+    Reason.AT_MAXIMUM: "this job will probably time out, and no longer limit is known to be allowed",
+    Reason.MAY_TIME_OUT: "this job may time out even at {asked}, so a shorter limit is too risky",
+    Reason.LONG_RUN: "a recent run took {longest}, which leaves no room for a shorter limit",
+    Reason.MANY_OPEN: "many like jobs have yet to end, and all could outrun a shorter limit at once",
+    Reason.FEW_RUNS: "too few runs with these resources have completed to trust a shorter limit",
+    Reason.ERRATIC: "such jobs vary too much for a shorter limit{spread}",
+}
+
+
+def reason_in_words(request: Request, forecast: Forecast) -> str:
+    """A clause, without a capital or a full stop."""
+    asked = "your usual limit"
+    if 0 < request.limit_s < math.inf:
+        asked = f"the {spoken_time(request.limit_s)} that it asks for"
+    longest = spoken_time(forecast.longest_run_s or 0)
+    return _WORDS[forecast.reason].format(asked=asked, longest=longest, spread=_spread(forecast))
+
+
+def _spread(forecast: Forecast) -> str:
+    facts = []
+    if forecast.typical_s is not None:
+        facts.append(f"half finish within {spoken_time(forecast.typical_s)}")
+    if len(forecast.options) > 1:
+        shortest = forecast.options[0]
+        facts.append(f"one in {1 / shortest.risk:.0f} needs over {spoken_time(shortest.limit_s)}")
+    elif forecast.longest_run_s is not None:
+        facts.append(f"one has lately taken {spoken_time(forecast.longest_run_s)}")
+    return f": {', and '.join(facts)}" if facts else ""
