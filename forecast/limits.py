@@ -225,7 +225,7 @@ def _extend(
 
 @njit(cache=True, nogil=True)
 def _why_kept(case: Case, site_risk: float, typical_s: float) -> Reason:
-    """What stands in the way of a shorter limit, found by taking away one obstacle after another."""
+    """What rules out a shorter limit, found by taking away one obstacle after another."""
     if case.timeout_risk > site_risk:
         return Reason.MAY_TIME_OUT
     if typical_s >= case.request_s / 2:

@@ -18,10 +18,10 @@ _WORDS = {
     Reason.FIRST_RUN: "too little history: no run of this script has ended yet",
     Reason.NEVER_FINISHED: "too little history: no run of this script has completed yet",
     Reason.NEW_SIZE: "too little history: this size is far from those that it has run with",
-    Reason.AT_MAXIMUM: "this job will probably time out, and no longer limit is known to be allowed",
+    Reason.AT_MAXIMUM: "this job will probably time out, and its partition seems to allow no more",
     Reason.MAY_TIME_OUT: "this job may time out even at {asked}, so a shorter limit is too risky",
     Reason.LONG_RUN: "a recent run took {longest}, which leaves no room for a shorter limit",
-    Reason.MANY_OPEN: "many like jobs have yet to end, and all could outrun a shorter limit at once",
+    Reason.MANY_OPEN: "many like jobs have yet to end, and all could outrun a shorter limit",
     Reason.FEW_RUNS: "too few runs with these resources have completed to trust a shorter limit",
     Reason.ERRATIC: "such jobs vary too much for a shorter limit{spread}",
 }

@@ -158,7 +158,7 @@ class LiveModel:
         self._revision, self._count = revision, count
         if len(jobs):
             self._news.update(self._forecaster.kinds(jobs[jobs.end.notna()]).tolist())
-            # The queue shows what a running job was given. Accounting has now told what it asked for.
+            # The queue shows what a running job was given. Accounting has now told its request.
             self._kinds.clear()
         return True
 

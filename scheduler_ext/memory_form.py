@@ -20,6 +20,6 @@ class MemoryForm:
         units = request.mem_mb / self.asked_mb  # its CPUs or GPUs
         if node_mb * request.nodes > request.mem_mb:
             return math.ceil(node_mb * request.nodes / units)
-        # Only the fullest node's peak is known, and that node may have held only a few of the units.
+        # Only the fullest node's peak is known, and that node may have held few of the units.
         value_mb = math.ceil(node_mb * max(self.most_nodes, request.nodes) / units)
         return value_mb if value_mb <= WORTH_SHORTENING * self.asked_mb else None
