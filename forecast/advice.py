@@ -17,6 +17,7 @@ from forecast.ceilings import asked
 from forecast.kernel import ModelArrays, Workspace, blank_model_arrays, forecast_held, new_workspace
 from forecast.limits import TIME_ADVICE, advise_time
 from forecast.model import Model
+from forecast.needed import read_needed
 from forecast.outlook import OUTLOOK_WIDTH
 from forecast.settings import Settings
 from forecast.usage import USAGE_ADVICE, UsageArrays, advise_usage, blank_usage
@@ -101,7 +102,8 @@ def _advise(
             time.suggested_s = request_s
             continue
         request_s = np.inf if np.isnan(request_s) else request_s
-        advise_time(arrays, calibration, features, request_s, jobs.longest_s[job], risk, work, time)
+        needed = read_needed(arrays, work, request_s)
+        advise_time(needed, calibration, features, request_s, jobs.longest_s[job], risk, time)
         if time.reason != Reason.NEW_USER and time.reason != Reason.NEW_SIZE:
             asked_mb = jobs.asked_mb[job]
             advise_usage(

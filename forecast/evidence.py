@@ -6,9 +6,9 @@ from numba import njit
 from numpy.typing import NDArray
 
 from abrsf.readout import in_chunks
-from forecast.calibration import EVIDENCE, INPUT_COUNT, PROBED_RISKS, describe_case, describe_limit
+from forecast.calibration import EVIDENCE, PROBED_RISKS, describe_case, describe_limit
 from forecast.kernel import POINTS_A_LOG, ModelArrays, Workspace, new_workspace, spread
-from forecast.needed import SLACK_S, curve_risk, timeout_share, write_needed
+from forecast.needed import SLACK_S, Needed, curve_risk, read_needed
 from ingest import History
 from ingest.history import keys
 from ingest.history.features import column
@@ -54,17 +54,19 @@ def gather_evidence(
 def _probe(
     forest: ModelArrays, features: NDArray[np.float32], work: Workspace, out: NDArray[np.void]
 ) -> None:
-    inputs = np.empty(INPUT_COUNT, np.float32)
     for job in range(len(features)):
-        request_s = out[job]["request_s"]
         spread(forest, features[job], work)
-        write_needed(work)
-        describe_case(features[job], request_s, inputs)
-        describe_limit(timeout_share(forest, work, request_s), request_s, request_s, inputs)
-        out[job]["request_inputs"][:] = inputs
-        for probe, risk in enumerate(PROBED_RISKS):
-            points_above = (work.needed > risk).sum()
-            limit_s = np.ceil((np.exp((points_above + 1) / POINTS_A_LOG) + SLACK_S) / 60) * 60
-            describe_limit(curve_risk(work, limit_s), limit_s, request_s, inputs)
-            out[job]["limits_s"][probe] = limit_s
-            out[job]["inputs"][probe] = inputs
+        _weigh_limits(read_needed(forest, work, out[job]["request_s"]), features[job], out[job])
+
+
+@njit(cache=True, nogil=True)
+def _weigh_limits(needed: Needed, features: NDArray[np.float32], out: np.record) -> None:
+    """Fill in the rest of one EVIDENCE record."""
+    describe_case(features, out.request_s, out.request_inputs)
+    describe_limit(needed.timeout_risk, out.request_s, out.request_s, out.request_inputs)
+    for probe, risk in enumerate(PROBED_RISKS):
+        points_above = (needed.risks > risk).sum()
+        limit_s = np.ceil((np.exp((points_above + 1) / POINTS_A_LOG) + SLACK_S) / 60) * 60
+        out.limits_s[probe] = limit_s
+        out.inputs[probe] = out.request_inputs
+        describe_limit(curve_risk(needed, limit_s), limit_s, out.request_s, out.inputs[probe])

@@ -15,8 +15,8 @@ from forecast.calibration import (
     describe_case,
     describe_limit,
 )
-from forecast.kernel import LONGEST_S, ModelArrays, Workspace
-from forecast.needed import SLACK_S, SLOWDOWN, curve_risk, timeout_share, write_needed
+from forecast.kernel import LONGEST_S
+from forecast.needed import SLACK_S, SLOWDOWN, Needed, curve_risk
 from forecast.promise import WORTH_SHORTENING
 from ingest.history.arrays import TIMED_OUT
 from ingest.history.features import column
@@ -58,7 +58,7 @@ _REAL_LONGEST_THAT_FITS = column("real_longest_that_fits")
 class Case(NamedTuple):
     """One job, ready to have limits weighed."""
 
-    work: Workspace  # holds its needed curve
+    needed: Needed
     weights: NDArray[np.float64]
     inputs: NDArray[np.float32]  # one record of calibration.INPUTS
     request_s: float  # inf: no limit
@@ -68,28 +68,26 @@ class Case(NamedTuple):
 
 @njit(cache=True, nogil=True)
 def advise_time(
-    model: ModelArrays,
+    needed: Needed,
     calibration: Calibration,
     features: NDArray[np.float32],
     request_s: float,
     longest_s: float,
     site_risk: float,
-    work: Workspace,
     out: np.record,
 ) -> None:
-    """Fill one TIME_ADVICE record, for the job that `work` has spread.
+    """Fill one TIME_ADVICE record.
 
     `request_s` is inf for a job without a limit, and `longest_s` is the most that it may ask for.
     """
-    median_s = write_needed(work)
-    case = _case(model, calibration, features, request_s, longest_s, work)
+    case = _case(needed, calibration, features, request_s, longest_s)
     usual_s, longest_run_s = _recent_needs_s(features)
     if request_s < np.inf:
         out.suggested_s = request_s
         out.risk = out.timeout_risk = case.timeout_risk
     out.longest_run_s = longest_run_s if longest_run_s else np.nan
     if features[_STEM_COMPLETED] and not features[_SIZE_OUT_OF_REACH]:
-        out.typical_s = _typical_s(features, median_s, request_s)
+        out.typical_s = _typical_s(features, needed.median_s, request_s)
 
     if features[_CHAINED]:
         out.reason = Reason.CHAINED
@@ -121,24 +119,23 @@ def advise_time(
 
 @njit(cache=True, nogil=True)
 def _case(
-    model: ModelArrays,
+    needed: Needed,
     calibration: Calibration,
     features: NDArray[np.float32],
     request_s: float,
     longest_s: float,
-    work: Workspace,
 ) -> Case:
     inputs = np.empty(INPUT_COUNT, np.float32)
     describe_case(features, request_s, inputs)
     timeout_risk = 0.0
     if request_s < np.inf:
-        describe_limit(timeout_share(model, work, request_s), request_s, request_s, inputs)
+        describe_limit(needed.timeout_risk, request_s, request_s, inputs)
         timeout_risk = calibrated(calibration.request, inputs)
     if _took_longer(features, request_s):
         # By Laplace's rule of succession. The forest would take the job for a trial.
         timeout_risk = max(timeout_risk, (features[_REAL_RUNS] + 1) / (features[_REAL_RUNS] + 2))
     most_s = min(WORTH_SHORTENING * request_s, longest_s, LONGEST_S)
-    return Case(work, calibration.shorter, inputs, request_s, timeout_risk, most_s)
+    return Case(needed, calibration.shorter, inputs, request_s, timeout_risk, most_s)
 
 
 @njit(cache=True, nogil=True, inline="always")
@@ -178,7 +175,7 @@ def _typical_s(features: NDArray[np.float32], median_s: float, request_s: float)
 @njit(cache=True, nogil=True)
 def _risk_at(case: Case, limit_s: float) -> float:
     """The job's own risk at a limit below its request. It never rises with the limit."""
-    describe_limit(curve_risk(case.work, limit_s), limit_s, case.request_s, case.inputs)
+    describe_limit(curve_risk(case.needed, limit_s), limit_s, case.request_s, case.inputs)
     return max(calibrated(case.weights, case.inputs), case.timeout_risk)
 
 

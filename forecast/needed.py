@@ -3,8 +3,11 @@
 These are the forest's own figures. `forecast.calibration` corrects them by what really happened.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numba import njit
+from numpy.typing import NDArray
 
 from forecast.kernel import COMPLETING, FAILING, POINTS, POINTS_A_LOG, ModelArrays, Workspace
 from ingest.history.arrays import TIMED_OUT
@@ -15,9 +18,15 @@ SLOWDOWN = 0.1
 UNSEEN = 0.001  # the weight of the runs that we have not seen: no chance is stated below it
 
 
+class Needed(NamedTuple):
+    risks: NDArray[np.float32]  # (POINTS,) by log time
+    median_s: float  # inf where most such jobs time out
+    timeout_risk: float  # at the job's own request
+
+
 @njit(cache=True, nogil=True, error_model="numpy")
-def write_needed(work: Workspace) -> float:
-    """Write the curve of the job that `work` has spread, and return its median in seconds, or inf.
+def read_needed(model: ModelArrays, work: Workspace, request_s: float) -> Needed:
+    """The curve of the job that `work` has spread, which holds until it spreads another.
 
     As in `forecast.outcomes`, a job that fails before a limit says nothing about that limit. One
     that timed out needed more than any.
@@ -35,18 +44,18 @@ def write_needed(work: Workspace) -> float:
             median_s = np.exp((point + 0.5) / POINTS_A_LOG)
         slowed = carried_on * slowed + (1 - carried_on) * risk
         work.needed[point] = slowed
-    return median_s
+    return Needed(work.needed, median_s, _timeout_share(model, work, request_s))
 
 
 @njit(cache=True, nogil=True, inline="always")
-def curve_risk(work: Workspace, limit_s: float) -> float:
-    """Read the curve that `write_needed` wrote. It never rises with the limit."""
+def curve_risk(needed: Needed, limit_s: float) -> float:
+    """The forest's figure for a limit. It never rises with the limit."""
     points_within = int(np.log(max(limit_s - SLACK_S, 1)) * POINTS_A_LOG)
-    return work.needed[min(points_within, POINTS) - 1] if points_within else 1.0
+    return needed.risks[min(points_within, POINTS) - 1] if points_within else 1.0
 
 
 @njit(cache=True, nogil=True)
-def timeout_share(model: ModelArrays, work: Workspace, limit_s: float) -> float:
+def _timeout_share(model: ModelArrays, work: Workspace, limit_s: float) -> float:
     """The weight of the attended jobs that timed out, or that would under this job's own limit."""
     attended = work.attended
     share = 0.0

@@ -1,16 +1,19 @@
 """Synthetic job tables for the tests."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pandas as pd
 
-from forecast import Settings, train
-from ingest import job_table, synthetic_history
+from forecast import Forecaster, Settings, train
+from ingest import Request, job_table, synthetic_history
 
 END = 1_700_006_400.0
 HOUR, DAY = 3600.0, 86_400.0
 SETTINGS = Settings(trees=24, threads=2)
+ASKED = Request("tester", name="solve", limit_s=12 * HOUR, cpus=8, nodes=1, mem_mb=16_000)
+STEADY = np.random.default_rng(0).normal(HOUR, 100, 20).round().tolist()
 
 
 @cache
@@ -38,6 +41,12 @@ def runs(elapsed_s, first=END, gap_s=HOUR, **columns):
 
 def joined(*tables):
     return job_table(pd.concat(tables))
+
+
+def told(own, longest_s=None, **changes):
+    """The forecast for ASKED, with these changes, after the user's own jobs."""
+    forecaster = Forecaster(model(), joined(cluster().jobs, own), SETTINGS)
+    return forecaster.forecast(replace(ASKED, **changes), own.end.max() + HOUR, longest_s)
 
 
 def as_known_at(jobs, moment):

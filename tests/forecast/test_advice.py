@@ -6,18 +6,21 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from forecast import Forecaster, Verdict, local_forecast, train
+from forecast import Forecaster, Reason, Verdict, local_forecast, train
 from ingest import Request, Store, WalltimeError
-from scheduler_ext.advice_text import advice_json, advice_lines
-from tests.forecast.histories import DAY, END, HOUR, SETTINGS, cluster, joined, model, runs
-
-ASKED = Request("tester", name="solve", limit_s=12 * HOUR, cpus=8, nodes=1, mem_mb=16_000)
-STEADY = np.random.default_rng(0).normal(HOUR, 100, 20).round().tolist()
-
-
-def told(own, longest_s=None, **changes):
-    forecaster = Forecaster(model(), joined(cluster().jobs, own), SETTINGS)
-    return forecaster.forecast(replace(ASKED, **changes), own.end.max() + HOUR, longest_s)
+from tests.forecast.histories import (
+    ASKED,
+    DAY,
+    END,
+    HOUR,
+    SETTINGS,
+    STEADY,
+    cluster,
+    joined,
+    model,
+    runs,
+    told,
+)
 
 
 def ending_with(state, elapsed_s, **columns):
@@ -26,11 +29,11 @@ def ending_with(state, elapsed_s, **columns):
 
 def test_a_padded_request_is_shortened_with_the_users_own_jobs_as_evidence():
     found = told(own := runs(STEADY))
-    assert (found.verdict, found.risk) == (Verdict.SHORTEN, 0.05)
+    assert found.verdict is Verdict.SHORTEN
+    assert 0 < found.risk <= 0.05
     assert max(STEADY) < found.suggested_s < 2.5 * HOUR
     assert found.typical_s == pytest.approx(HOUR, rel=0.15)
     assert [job.job_id for job in found.similar] == own.job_id.tolist()[:-6:-1]
-    assert advice_lines(ASKED, found)[0].startswith("#SBATCH --time=0")
 
 
 @pytest.mark.parametrize("user", ["tester", "newcomer"])
@@ -38,7 +41,6 @@ def test_thin_history_keeps_the_request_and_shows_no_one_elses_jobs(user):
     found = told(runs([60, 60]), user=user)
     assert (found.verdict, found.suggested_s) == (Verdict.THIN_HISTORY, 12 * HOUR)
     assert len(found.similar) == (2 if user == "tester" else 0)
-    assert "Too little history" in advice_json(ASKED, found)["reason"]
 
 
 @pytest.mark.parametrize("limit_s", [math.nan, math.inf])
@@ -48,14 +50,17 @@ def test_a_job_without_a_limit_is_given_one(limit_s):
     assert max(STEADY) < found.suggested_s < 3 * HOUR
 
 
-def test_after_a_timeout_only_the_time_grows_and_within_the_partitions_maximum():
+def test_one_timeout_raises_no_limit_but_no_choice_is_as_short_again():
     own = ending_with("TIMEOUT", 2 * HOUR, limit_s=2 * HOUR, peak_mem_mb=15_000)
     found = told(own, limit_s=2 * HOUR)
-    assert (found.verdict, found.suggested_mem_mb) == (Verdict.EXTEND, None)
-    assert found.suggested_s >= 3 * HOUR
-    assert told(own, 2.5 * HOUR, limit_s=2 * HOUR).suggested_s == 2.5 * HOUR
-    assert told(own, 2 * HOUR, limit_s=2 * HOUR).verdict is Verdict.UNSUPPORTED
-    assert told(own).suggested_s >= 3 * HOUR
+    assert (found.suggested_s, found.suggested_mem_mb) == (2 * HOUR, None)
+    assert found.verdict is not Verdict.ABOUT_RIGHT
+    assert told(own).options[0].limit_s > 2 * HOUR
+
+
+def test_a_longer_limit_stays_within_the_partitions_maximum():
+    assert told(runs(STEADY), 1.1 * HOUR, limit_s=HOUR / 2).suggested_s == pytest.approx(1.1 * HOUR)
+    assert told(runs(STEADY), HOUR / 2, limit_s=HOUR / 2).reason is Reason.AT_MAXIMUM
 
 
 def test_a_request_below_what_the_job_has_always_taken_is_raised():
@@ -72,7 +77,7 @@ def test_arrays_that_keep_timing_out_will_probably_time_out_again():
     jobs, asked = joined(cluster().jobs, *arrays), replace(ASKED, limit_s=HOUR)
     found = Forecaster(train(jobs, SETTINGS), jobs, SETTINGS).forecast(asked, END)
     assert (found.verdict, found.suggested_s >= 1.5 * HOUR) == (Verdict.EXTEND, True)
-    assert "will probably time out" in advice_json(asked, found)["reason"]
+    assert found.timeout_risk > 0.5
 
 
 def test_after_an_out_of_memory_kill_only_the_memory_grows():
@@ -100,6 +105,7 @@ def test_a_checkpointing_chain_is_left_alone():
 def test_memory_advice_covers_the_peaks_and_not_the_mean():
     found = told(runs(STEADY, peak_mem_mb=[2000, 2100, 3900, 2050] * 5))
     assert 3900 < found.suggested_mem_mb < 10_000
+    assert 0 < found.mem_risk <= 0.05
 
 
 def test_idle_cores_are_pointed_out():
@@ -117,10 +123,86 @@ def test_a_size_hint_tells_large_inputs_from_small():
     assert large.suggested_s > 5 * HOUR
 
 
-def test_a_size_beyond_the_record_keeps_the_request_and_one_within_it_covers_the_next_larger():
+@pytest.mark.parametrize("size", [5, 10, 20, 32])
+def test_a_size_hint_scales_the_advice(size):
+    sizes = [4, 16, 2, 8, 12, 1, 24, 6, 18]
+    own = runs(np.multiply(sizes, 600), comment=[f"walltime=size:{one}" for one in sizes])
+    found = told(own, comment=f"walltime=size:{size}")
+    assert found.typical_s == pytest.approx(600 * size, rel=0.05)
+    assert 600 * size < found.suggested_s < 1.7 * 600 * size
+
+
+def test_a_size_far_beyond_the_record_keeps_the_request():
     own = runs([600, 2 * HOUR] * 10, comment=["walltime=size:1", "walltime=size:40"] * 10)
-    assert told(own, comment="walltime=size:400").verdict is Verdict.THIN_HISTORY
+    found = told(own, comment="walltime=size:400")
+    assert (found.reason, found.suggested_s) == (Reason.NEW_SIZE, 12 * HOUR)
+    assert (found.options, found.typical_s) == ((), None)
     assert told(own, comment="walltime=size:39").suggested_s > 2 * HOUR
+
+
+def test_each_job_has_its_own_risk_and_longer_choices_are_safer():
+    noisy = np.exp(np.random.default_rng(0).normal(np.log(HOUR), 0.5, 20)).round()
+    found = [told(runs(elapsed_s)) for elapsed_s in (STEADY, noisy)]
+    assert found[0].risk != found[1].risk
+    assert found[0].suggested_s < found[1].suggested_s
+    for one in found:
+        limits_s = [option.limit_s for option in one.options]
+        risks = [option.risk for option in one.options]
+        assert len(risks) >= 3
+        assert (limits_s, risks) == (sorted(limits_s), sorted(risks, reverse=True))
+        assert limits_s[-1] == ASKED.limit_s
+        assert risks[limits_s.index(one.suggested_s)] == one.risk <= 0.05 < risks[0] <= 0.2
+
+
+def test_a_site_that_accepts_more_risk_gets_shorter_limits():
+    own = runs(np.exp(np.random.default_rng(0).normal(np.log(HOUR), 0.1, 20)).round())
+    limits_s = []
+    for risk in 0.02, 0.05, 0.2:
+        forecaster = Forecaster(model(), own, replace(SETTINGS, risk=risk))
+        found = forecaster.forecast(ASKED, own.end.max() + HOUR)
+        assert found.risk <= risk
+        limits_s.append(found.suggested_s)
+    assert limits_s[0] > limits_s[1] >= limits_s[2]
+
+
+@pytest.mark.parametrize("state", ["FAILED", "CANCELLED"])
+@pytest.mark.parametrize("crashes", [1, 15, 200])
+def test_crashes_never_push_the_real_runs_out(state, crashes):
+    own = runs([6 * HOUR] * 10 + [5] * crashes, state=["COMPLETED"] * 10 + [state] * crashes)
+    found = told(own)
+    assert min(option.limit_s for option in found.options) > 6 * HOUR
+    assert found.typical_s == pytest.approx(6 * HOUR, rel=0.01)
+
+
+@pytest.mark.parametrize(("state", "trials"), [("TIMEOUT", 1), ("COMPLETED", 30)])
+def test_short_trials_never_push_the_real_runs_out(state, trials):
+    own = runs(
+        STEADY + [600 if state == "TIMEOUT" else 100] * trials,
+        state=["COMPLETED"] * 20 + [state] * trials,
+        limit_s=[12 * HOUR] * 20 + [600] * trials,
+    )
+    assert told(own).suggested_s > max(STEADY)
+    found = told(own, limit_s=600)
+    assert found.suggested_s == 600 or found.suggested_s > max(STEADY)
+
+
+def test_the_first_run_of_a_script_keeps_its_request():
+    found = told(runs(STEADY), name="another")
+    assert (found.reason, found.suggested_s) == (Reason.FIRST_RUN, 12 * HOUR)
+    assert (found.similar, found.typical_s, found.suggested_mem_mb) == ((), None, None)
+
+
+def test_a_job_that_has_never_finished_has_no_typical_time():
+    found = told(runs([HOUR] * 4, gap_s=DAY, limit_s=HOUR, state="TIMEOUT"), limit_s=HOUR)
+    assert found.typical_s is None
+    assert found.suggested_s >= HOUR
+
+
+def test_about_right_is_said_only_of_a_limit_that_is_mostly_used_and_seldom_too_short():
+    assert told(runs(STEADY, limit_s=1.2 * HOUR), limit_s=1.2 * HOUR).reason is Reason.ABOUT_RIGHT
+    states = ["COMPLETED", "COMPLETED", "TIMEOUT", "COMPLETED"] * 5
+    own = runs([3000, 3300, HOUR, 3100] * 5, limit_s=HOUR, state=states)
+    assert told(own, limit_s=HOUR).reason is Reason.MAY_TIME_OUT
 
 
 @pytest.mark.parametrize("limit_s", [math.nan, math.inf])
@@ -129,24 +211,24 @@ def test_a_short_trial_does_not_set_the_limit_of_a_job_without_one(limit_s):
     assert (found.suggested_s or math.inf) > max(STEADY)
 
 
-def test_without_a_limit_or_a_rung_no_risk_is_stated():
-    running = runs([60] * 9, END + 2 * DAY, 1, end=np.nan, state="RUNNING", limit_s=math.inf)
-    found = told(joined(runs(STEADY, limit_s=math.inf), running), limit_s=math.inf)
-    assert (found.verdict, found.suggested_s, found.risk) == (Verdict.UNSUPPORTED, None, None)
+def test_without_a_limit_or_a_safe_one_no_risk_is_stated():
+    crashes = runs([60] * 9, state="FAILED", limit_s=math.inf)
+    found = told(crashes, limit_s=math.inf)
+    assert (found.suggested_s, found.risk, found.timeout_risk) == (None, None, None)
 
 
 def test_jobs_that_always_crash_are_not_called_about_right():
     jobs = runs([5] * 20, state="FAILED")
     found = Forecaster(train(jobs, SETTINGS), jobs, SETTINGS).forecast(ASKED, END + DAY)
-    assert found.verdict is Verdict.UNSUPPORTED
+    assert (found.reason, found.typical_s) == (Reason.NEVER_FINISHED, None)
 
 
 def test_advice_stays_within_what_three_users_were_given_whatever_one_was():
     others = runs(
         [60] * 3, END - DAY, user=["a", "b", "c"], limit_s=[3 * HOUR, 3 * HOUR, DAY], mem_mb=20_000
     )
-    for state, elapsed_s in ("TIMEOUT", 2.5 * HOUR), ("OUT_OF_MEMORY", 900):
-        jobs = joined(others, ending_with(state, elapsed_s, limit_s=2.5 * HOUR))
+    for own in runs([2.9 * HOUR] * 5), ending_with("OUT_OF_MEMORY", 900, limit_s=2.5 * HOUR):
+        jobs = joined(others, own.assign(limit_s=3 * HOUR))
         forecaster = Forecaster(train(jobs, SETTINGS), jobs, SETTINGS)
         found = forecaster.forecast(replace(ASKED, limit_s=2.5 * HOUR), END + 3 * DAY)
         assert found.suggested_s == 3 * HOUR or found.suggested_mem_mb == 20_000
@@ -166,12 +248,6 @@ def test_one_question_to_the_store_is_answered_as_the_service_would(tmp_path):
 
 def test_a_large_array_gets_more_cautious_advice():
     assert told(runs(STEADY), array_size=300).suggested_s > told(runs(STEADY)).suggested_s
-
-
-def test_a_name_stays_text_on_the_terminal():
-    name = "a\x1b[2J\nb\u202e"
-    lines = advice_lines(ASKED, told(runs(STEADY, name=name), name=name))
-    assert "a?[2J?b?" in lines[-1]
 
 
 @pytest.mark.parametrize(

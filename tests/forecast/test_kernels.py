@@ -1,19 +1,19 @@
 """The job model's kernels, beside plain numpy and scikit-survival."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sksurv.nonparametric import kaplan_meier_estimator
 
 from abrsf.attention import Attended
-from forecast import anchors, calibration, kernel, outlook
-from forecast.advice import NO_RUNG, RUNG_RISKS, RUNGS
+from forecast import anchors, kernel, needed, outlook
 from forecast.examples import chances
-from forecast.usage import _upper_deviation, blank_usage
+from forecast.usage import _DEVIATIONS, blank_usage, write_memory_curve
 from ingest import History
-from ingest.history.arrays import COMPLETED
-from tests.forecast.histories import DAY, END, as_known_at, cluster, model, runs
+from ingest.history.arrays import COMPLETED, TIMED_OUT
+from tests.forecast.histories import cluster, model
 
 GRID_STEP = 1 / 32  # in log time
 
@@ -54,22 +54,25 @@ def test_held_percentiles_are_weighted_quantiles_of_the_carried_times(spread_job
         assert ((found >= low - GRID_STEP) & (found <= high + GRID_STEP)).all()
 
 
-def test_needed_times_are_kaplan_meiers_with_only_completions_as_events(spread_jobs):
-    risks, found = np.array([0.5, 0.2, 0.05]), np.empty(3, np.float32)
-    for work, _, _, rows, log_times, _, weights in spread_jobs:
-        points = np.ceil(log_times.clip(1e-6) / GRID_STEP) * GRID_STEP
-        completed, moments = rows["outcome"] == COMPLETED, np.unique(points)
-        hazards = [
-            weights[(points == at) & completed].sum() / (weights[points >= at].sum() + 0.001)
-            for at in moments
-        ]
-        surviving = np.cumprod(1 - np.array(hazards))
-        expected = np.r_[moments, np.inf][(surviving[:, None] > risks).sum(axis=0)]
-        kernel.read_needed(work, risks, found)
-        np.testing.assert_allclose(np.log(found), expected, atol=1.01 * GRID_STEP)
+def test_the_needed_curve_counts_those_that_outran_a_limit_against_those_that_completed(
+    spread_jobs,
+):
+    edges = np.arange(1, kernel.POINTS + 1) * GRID_STEP
+    carried_on = np.exp(-GRID_STEP / needed.SLOWDOWN)
+    for work, _, limit_s, rows, log_times, masses, weights in spread_jobs:
+        within = log_times[:, None] < edges
+        completed = masses @ (within & (rows["outcome"] == COMPLETED)[:, None])
+        outran = 1 - masses @ (within & (rows["outcome"] != TIMED_OUT)[:, None]) + needed.UNSEEN
+        risks = pd.Series([1, *(outran / (outran + completed))])
+        found = needed.read_needed(model().arrays, work, limit_s)
+        expected = risks.ewm(alpha=1 - carried_on, adjust=False).mean()[1:]
+        np.testing.assert_allclose(found.risks, expected, atol=0.01)
+        assert (np.diff(found.risks) <= 1e-5).all()
+        too_long = (rows["outcome"] == TIMED_OUT) | (log_times > np.log(limit_s))
+        assert found.timeout_risk == pytest.approx(weights @ too_long, abs=0.01)
 
 
-def test_the_memory_quantile_is_kaplan_meiers_with_kills_censored():
+def test_the_memory_curve_is_kaplan_meiers_with_kills_censored():
     random = np.random.default_rng(0)
     deviations, killed = random.normal(size=400).astype(np.float32), random.random(400) < 0.1
     usage = blank_usage()._replace(deviations=deviations, out_of_memory=killed)
@@ -77,63 +80,10 @@ def test_the_memory_quantile_is_kaplan_meiers_with_kills_censored():
     starts, rows = np.array([0, 400], np.int32), np.arange(400, dtype=np.int32)
     attended = Attended(starts, rows, even, even, one, one[None], one, starts[:1])
     values, surviving = kaplan_meier_estimator(~killed, deviations + 10)
-    expected = values[np.argmax(surviving <= 0.05)] - 10
-    assert _upper_deviation(usage, attended, 0.05) == pytest.approx(expected, abs=0.11)
-
-
-def test_calibration_counts_the_jobs_whose_offer_has_run_out():
-    now, random = END - 20 * DAY, np.random.default_rng(0)
-    jobs = as_known_at(cluster().jobs, now)
-    offers_s = 60 * random.integers(1, 2000, (len(jobs), calibration.TRIAL_WIDTH)).astype("f4")
-    offers_s[random.random(offers_s.shape) < 0.3] = np.inf
-    found = calibration.calibrate(recorded(jobs).runs[: len(jobs)], offers_s, now)
-
-    since_s = (now - jobs.start.where(jobs.start != jobs.end)).to_numpy()[:, None]
-    weights = np.where(offers_s < since_s, 0.5 ** (since_s / (30 * DAY)), 0)
-    missed = jobs.elapsed_s.to_numpy()[:, None] > offers_s
-    tested = missed | (jobs.state == "COMPLETED").to_numpy()[:, None]
-    np.testing.assert_allclose(found.missed, (weights * missed).sum(axis=0))
-    np.testing.assert_allclose(found.tested, (weights * tested).sum(axis=0))
-
-
-def record(miss_rates, tested=2000.0):
-    tested = np.full(calibration.TRIAL_WIDTH, tested)
-    return calibration.Calibration(np.r_[miss_rates, 0] * tested, tested, 0 * tested)
-
-
-def test_the_rung_follows_the_record_and_there_is_none_where_all_miss():
-    def rung(known, array_size=1):
-        return known.rungs_for(0.05, np.array([array_size]))[0]
-
-    assert 0.04 < RUNG_RISKS[rung(calibration.no_record())] <= 0.05
-    assert 0.02 < RUNG_RISKS[rung(record(2 * RUNG_RISKS))] <= 0.026
-    assert 0.13 < RUNG_RISKS[rung(record(np.zeros(RUNGS)))] <= 0.16
-    assert rung(record(np.full(RUNGS, 0.2))) == NO_RUNG
-    true = record(RUNG_RISKS)
-    assert 0.004 < RUNG_RISKS[rung(true, array_size=250)] <= 0.01
-
-
-def test_jobs_behind_many_open_siblings_are_neither_advised_nor_counted():
-    jobs = runs([DAY] * 6, submit=END + np.arange(6), start=END + 9, end=END + 9 + DAY)
-    offers_s = np.full((6, RUNGS), 600, np.float32)
-    for array_size, advised in (1, 4), (6, 6):
-        submitted = jobs.assign(
-            array_size=array_size, submit=END if array_size > 1 else jobs.submit
-        )
-        rungs, trials = calibration.try_offers(
-            calibration.no_record(), 0.05, recorded(submitted), slice(6), offers_s
-        )
-        assert (rungs != NO_RUNG).sum() == np.isfinite(trials).any(axis=1).sum() == advised
-
-
-def test_one_users_bad_day_is_uncertain_evidence():
-    def error(gap_s):
-        jobs = runs([600] * 20 + [60] * 20, gap_s=gap_s)
-        jobs.loc[20:, "user"] = [f"user{place}" for place in range(20)]
-        trials = np.full((40, calibration.TRIAL_WIDTH), 300, np.float32)
-        return calibration.calibrate(recorded(jobs).runs, trials, END + 45 * DAY).risk_error()
-
-    assert error(gap_s=1) > 2 * error(gap_s=DAY)
+    found = np.empty(len(_DEVIATIONS))
+    write_memory_curve(usage, attended, found)
+    expected = np.r_[1, surviving][np.searchsorted(values - 10, _DEVIATIONS, "right")]
+    np.testing.assert_allclose(found, expected, atol=0.01)
 
 
 @given(st.lists(st.floats(0.001, 100), min_size=1, max_size=40), st.floats(0.5, 50))

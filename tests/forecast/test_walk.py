@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from forecast import Forecaster, evaluate, score_forecasts, train, walk_forward
+from forecast import evaluate, score_forecasts, train, walk_forward
 from forecast.walk import HELD_COLUMNS
-from tests.forecast.histories import DAY, END, HOUR, SETTINGS, as_known_at, cluster, model, runs
+from tests.forecast.histories import DAY, END, HOUR, SETTINGS, as_known_at, cluster, runs
 
 
 @pytest.fixture(scope="module")
@@ -83,11 +83,22 @@ def test_scores_on_a_table_worked_by_hand():
     assert scores.accuracy == pytest.approx(1 / np.e)
 
 
-def test_a_history_taken_in_day_by_day_forecasts_as_one_taken_in_whole():
-    jobs = as_known_at(cluster().jobs, END - DAY / 2)
-    piecemeal = Forecaster(model(), jobs[:0], SETTINGS)
-    for moment in [*np.arange(END - 56 * DAY, END, 8 * DAY), END - DAY / 2, END - DAY / 2]:
-        piecemeal.observe(as_known_at(jobs, moment))
-    waiting = jobs[-50:]
-    whole = Forecaster(model(), jobs, SETTINGS).outlooks(waiting, END)
-    np.testing.assert_array_equal(piecemeal.outlooks(waiting, END), whole)
+def test_advice_to_jobs_without_a_limit_is_calibrated_and_scored():
+    jobs = cluster().jobs
+    jobs = jobs[jobs.state != "TIMEOUT"].assign(limit_s=np.inf).reset_index(drop=True)
+    found = walk_forward(jobs, SETTINGS, 14)[len(jobs) // 4 :]
+    scores = score_forecasts(jobs, found)
+    assert scores.tested > 2000
+    assert 0.01 < scores.cut_short <= 0.06
+
+
+def test_stated_risks_come_true(evaluation):
+    jobs, found = cluster().jobs, evaluation.forecasts
+    outran = jobs.elapsed_s > found.suggested_s
+    tested = (found.verdict == "shorten") & (outran | (jobs.state == "COMPLETED"))
+    assert found.risk[tested].nunique() > 1000
+    assert outran[tested].mean() == pytest.approx(found.risk[tested].mean(), abs=0.015)
+
+    outran = found.suggested_mem_mb < cluster().truth.needed_mb
+    stated = found.mem_risk.notna()
+    assert outran[stated].mean() <= found.mem_risk[stated].mean() + 0.01

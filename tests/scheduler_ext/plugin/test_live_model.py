@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ingest import WalltimeError
+import forecast
+from ingest import Request, WalltimeError
 from scheduler_ext.config import Config
 from scheduler_ext.hook.advisor import Advisor
 from scheduler_ext.hook.auto import AutoRules
@@ -23,6 +24,8 @@ from scheduler_ext.safety.guards import JobGuard
 from scheduler_ext.slurm.limits import Limits
 from scheduler_ext.slurm.queue import QueuedJob
 from scheduler_ext.slurm.site import Partition, Site
+from scheduler_ext.state import State
+from tests.forecast.histories import as_known_at, cluster
 
 DAY_S = 86_400
 SITE = Site(
@@ -73,6 +76,37 @@ def end_quick_jobs(state, count, elapsed_s, **changes):
     )
 
 
+def test_evaluate_and_the_service_give_the_same_advice_on_the_same_history(tmp_path):
+    state = State(tmp_path / "state")
+    jobs = cluster().jobs[:4000]
+    served = []
+
+    def remember(period, model):
+        served.append(model)
+
+    evaluated = forecast.walk_forward(jobs, state.settings, 14, after_period=remember)
+    models = state.models()
+    models.promote(models.save(served[-1]))
+    # A job is compared if nothing else happened in the second of its submission.
+    moments = pd.concat([jobs.submit, jobs.start[jobs.start > jobs.submit], jobs.end])
+    alone = jobs.submit.map(moments.value_counts()) == 1
+    compared = jobs[alone & (jobs.submit > served[-1].through)][::15]
+    with closing(DecisionLog(state)) as log:
+        live = LiveModel(state, log)
+        for place, job in compared.iterrows():
+            state.store().add(as_known_at(jobs, job.submit - 0.5))
+            live.follow_promotions()
+            live.follow_store()
+            request = Request(**job[list(Request.__slots__)].dropna().to_dict())
+            found = live.snapshot().forecaster.forecast(request, job.submit)
+            expected = evaluated.loc[place].astype(object).where(evaluated.loc[place].notna(), None)
+            assert found.reason.name.lower() == expected.reason
+            for name in "suggested_s", "risk", "timeout_risk", "suggested_mem_mb", "mem_risk":
+                assert getattr(found, name) == pytest.approx(expected[name], rel=1e-4), name
+    assert len(compared) > 20
+    assert evaluated.reason[compared.index].nunique() > 2
+
+
 def test_a_model_that_is_too_old_changes_no_job(state, model):
     assert answer(state, model, AUTO)[0].action is Action.SET_LIMIT
     reply, logged = answer(state, model, AUTO, later_s=15 * DAY_S)
@@ -83,14 +117,14 @@ def test_a_model_that_is_too_old_changes_no_job(state, model):
 
 @pytest.mark.parametrize(("elapsed_s", "withheld"), [(20, False), (3000, True)])
 def test_advice_is_withheld_once_its_measured_risk_drifts(state, model, elapsed_s, withheld):
-    users = [f"user{number}" for number in range(100)]
+    users = [f"user{number}" for number in range(110)]
     past = state.store().jobs(user="sbxalice").query("name == 'quick'").tail(20)
     state.store().add(pd.concat(past.assign(user=u, job_id=past.job_id + u[4:]) for u in users))
     end_quick_jobs(state, len(users), elapsed_s, user=users)
     state.store().add(state.store().jobs(newest=1).assign(job_id="5", end=time.time() + 4000))
     model.follow_store()
     snapshot = model.snapshot()
-    assert snapshot.tested >= 90
+    assert snapshot.record.tested >= 100
     assert ("too short for 100.0%" in snapshot.withheld(time.time())) == withheld
     assert not snapshot.unusable(time.time())
     assert (answer(state, model, AUTO)[1].outcome is Outcome.WITHHELD) == withheld
@@ -129,10 +163,10 @@ def test_old_jobs_that_arrive_late_do_not_count_as_the_latest(state, model):
     old = state.store().jobs(user="sbxalice").query("name == 'quick'").head(20)
     earlier = {moment: old[moment] - 99 * DAY_S for moment in ("submit", "start", "end")}
     explain = QUESTION | {"comment": "walltime=explain"}
-    before = answer(state, model, explain)[0].text.partition("similar jobs")[2]
+    before = answer(state, model, explain)[0].text.partition("last runs")[2]
     state.store().add(old.assign(job_id="1" + old.job_id, **earlier))
     model.follow_store()
-    assert answer(state, model, explain)[0].text.partition("similar jobs")[2] == before != ""
+    assert answer(state, model, explain)[0].text.partition("last runs")[2] == before != ""
 
 
 def test_auto_never_cuts_a_job_to_fit_a_partition(state, model):

@@ -1,0 +1,104 @@
+"""What users read."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from forecast import Option, Reason
+from scheduler_ext.advice_text import advice_json, advice_lines, submit_lines
+from scheduler_ext.memory_form import MemoryForm
+from scheduler_ext.sbatch import read_sbatch
+from tests.forecast.histories import ASKED, DAY, HOUR, STEADY, runs, told
+
+MEM = MemoryForm("mem", 16_000)
+
+
+@pytest.fixture(scope="module")
+def padded():
+    return told(runs(STEADY, peak_mem_mb=3000, cpu_s=3600))
+
+
+def test_the_lines_to_paste_come_first_and_the_request_is_among_the_choices(padded):
+    forecast = replace(
+        padded,
+        suggested_s=4200,
+        risk=0.04,
+        options=(Option(3780, 0.19), Option(4200, 0.04), Option(12 * HOUR, 0.004)),
+        typical_s=HOUR,
+        suggested_mem_mb=3300,
+        mem_risk=0.02,
+    )
+    assert advice_lines(ASKED, forecast, MEM)[:8] == [
+        "#SBATCH --time=01:10:00",
+        "#SBATCH --mem=3300M",
+        "This job should not need the 12 h that it asks for. Typical time to finish: 60 min.",
+        "  --time       Chance of a timeout",
+        "  01:03:00     19%",
+        "  01:10:00     4%         suggested",
+        "  12:00:00     under 1%   your request",
+        "Chance of running out of that memory, in place of your 16000M: 2%.",
+    ]
+    assert advice_json(ASKED, forecast, MEM)["options"][0] == {"limit_s": 3780, "risk": 0.19}
+
+
+def test_advice_at_submit_takes_four_lines_with_both_risks(padded):
+    lines = submit_lines(ASKED, padded, MEM)
+    assert len(lines) == 4
+    assert lines[:3] == advice_lines(ASKED, padded, MEM)[:3]
+    assert lines[3].count("Chance of") == 2
+
+
+@pytest.mark.parametrize("limit_s", [12 * HOUR, math.nan, math.inf])
+def test_every_reason_has_words_of_its_own(padded, limit_s):
+    request = replace(ASKED, limit_s=limit_s)
+    said = {advice_json(request, replace(padded, reason=one), MEM)["reason"] for one in Reason}
+    assert len(said) == len(Reason)
+    assert not {"nan", "inf"} & set(" ".join(said).split())
+
+
+def test_an_erratic_job_still_learns_something():
+    elapsed_s = np.random.default_rng(0).permutation([500, 600, 700, 550, 30 * HOUR] * 6)
+    request = replace(ASKED, limit_s=2 * DAY)
+    forecast = replace(
+        told(runs(elapsed_s, limit_s=2 * DAY), limit_s=2 * DAY), reason=Reason.ERRATIC
+    )
+    assert "half finish within" in advice_json(request, forecast, MEM)["reason"]
+    assert forecast.typical_s < HOUR
+    assert forecast.suggested_s > 30 * HOUR
+
+
+def test_the_choices_for_a_first_run_say_that_they_come_from_other_jobs():
+    lines = advice_lines(ASKED, told(runs(STEADY), name="another"), MEM)
+    assert lines[0] == "#SBATCH --time=12:00:00"
+    assert "no run of this script has ended yet. Keep your request." in lines[1]
+    assert "come from other jobs" in lines[2]
+
+
+@pytest.mark.parametrize(
+    ("options", "node_mb", "advised"),
+    [
+        ("--mem=16G", 3200, "--mem=3200M"),
+        ("", 3200, "--mem=3200M"),
+        ("--mem=0", 3200, "--mem=3200M"),
+        ("-c8 --mem-per-cpu=2G", 3200, "--mem-per-cpu=400M"),
+        ("-N2 -n8 --mem-per-cpu=2G", 3200, "--mem-per-cpu=800M"),
+        ("-N2-4 -n8 --mem-per-cpu=2G", 3200, "--mem-per-cpu=1600M"),
+        ("--gres=gpu:2 --mem-per-gpu=8G", 3200, "--mem-per-gpu=1600M"),
+        ("--gpus=2 --mem-per-gpu=8G", 3200, "--mem-per-gpu=3200M"),
+        ("-n64 --mem-per-cpu=2G", 16_000, None),  # that may have been the peak of 8 tasks
+        ("-n64 --mem-per-cpu=2G", 192 * 1024, "--mem-per-cpu=3072M"),
+    ],
+)
+def test_memory_advice_comes_in_the_users_own_form(padded, options, node_mb, advised):
+    call = read_sbatch([*options.split(), "--wrap=true"], "tester", {})
+    forecast = replace(padded, suggested_mem_mb=node_mb)
+    assert advice_json(call.request, forecast, call.memory)["memory_option"] == advised
+    pasted = [line for line in advice_lines(call.request, forecast, call.memory) if "--mem" in line]
+    assert pasted == ([f"#SBATCH {advised}"] if advised else [])
+
+
+def test_a_name_stays_text_on_the_terminal():
+    name = "a\x1b[2J\nb\u202e"
+    assert "a?[2J?b?" in advice_lines(ASKED, told(runs(STEADY, name=name), name=name), MEM)[-1]
