@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from forecast.needed import UNSEEN
 from forecast.outcomes import Outcomes, is_shorter
-from ingest.history.arrays import TIMED_OUT
+from ingest.history.arrays import RECENT, TIMED_OUT
 from ingest.history.features import column
 
 # Each input, with the weight that it has without evidence, and the least that it may have.
@@ -21,7 +21,10 @@ _WEIGHTS = {
     "curve": (1.0, 0.25),  # the log odds of the forest's own figure
     "cut": (0.0, 0.0),  # log(request / limit): its owner may know what the record does not
     "few_runs": (0.5, 0.0),  # 1 / (1 + the kind's real runs)
-    "open_siblings": (0.15, 0.0),  # log(1 + like jobs whose outcome is not known yet)
+    "little_headroom": (0.0, 0.0),  # from 0 at the longest real run, to -1 far above many of them
+    # log(1 + like jobs whose outcome is not known yet). They miss together, and too seldom for a
+    # quiet season to show that they never will.
+    "open_siblings": (0.1, 0.1),
     "never_finished": (0.5, 0.0),  # no run of its script has completed
     "no_limit": (0.0, -np.inf),
 }
@@ -45,7 +48,9 @@ EVIDENCE = np.dtype(
     align=True,
 )
 
+_NAMED = column("named")
 _REAL_RUNS = column("real_runs")
+_REAL_LONGEST = column("real_longest")
 _OPEN_SIBLINGS = column("open_siblings")
 _ARRAY_SIZE = column("array_size")
 _STEM_COMPLETED = column("stem_completed")
@@ -63,25 +68,32 @@ def uncalibrated() -> Calibration:
 
 
 @njit(cache=True, nogil=True)
-def describe_case(
-    features: NDArray[np.float32], request_s: float, out: NDArray[np.float32]
+def describe_limit(
+    features: NDArray[np.float32],
+    request_s: float,
+    limit_s: float,
+    risk: float,
+    out: NDArray[np.float32],
 ) -> None:
-    """Write the INPUTS that are the same for every limit. `request_s` is inf for no limit."""
+    """Write the INPUTS for a limit at which the forest gives `risk`. No request is inf."""
     inputs = out.view(INPUTS)[0]
-    inputs.base = 1
-    inputs.few_runs = 1 / (1 + features[_REAL_RUNS])
-    inputs.open_siblings = np.log(max(features[_OPEN_SIBLINGS], 0) + np.exp(features[_ARRAY_SIZE]))
-    inputs.never_finished = features[_STEM_COMPLETED] == 0
-    inputs.no_limit = request_s == np.inf
-
-
-@njit(cache=True, nogil=True, inline="always")
-def describe_limit(risk: float, limit_s: float, request_s: float, out: NDArray[np.float32]) -> None:
-    """Write the other INPUTS, for a limit at which the forest gives `risk`."""
-    inputs = out.view(INPUTS)[0]
+    runs = features[_REAL_RUNS]
     risk = min(max(risk, UNSEEN), 1 - UNSEEN)
+    out[:] = 0
+    inputs.base = 1
     inputs.curve = np.log(risk / (1 - risk))
-    inputs.cut = 0 if request_s == np.inf else min(np.log(request_s / limit_s), _DEEPEST_CUT)
+    inputs.few_runs = 1 / (1 + runs)
+    inputs.never_finished = features[_STEM_COMPLETED] == 0
+    if runs and features[_NAMED]:  # without a name, those runs may be of any script
+        headroom = np.log(limit_s) - features[_REAL_LONGEST]
+        inputs.little_headroom = -min(max(headroom, 0) * runs / RECENT, 1)
+    if limit_s < request_s:
+        others = max(features[_OPEN_SIBLINGS], 0)
+        inputs.open_siblings = np.log(others + np.exp(features[_ARRAY_SIZE]))
+        if request_s < np.inf:
+            inputs.cut = min(np.log(request_s / limit_s), _DEEPEST_CUT)
+        else:
+            inputs.no_limit = 1
 
 
 @njit(cache=True, nogil=True, inline="always")

@@ -6,7 +6,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 from abrsf.readout import in_chunks
-from forecast.calibration import EVIDENCE, PROBED_RISKS, describe_case, describe_limit
+from forecast.calibration import EVIDENCE, PROBED_RISKS, describe_limit
 from forecast.kernel import POINTS_A_LOG, ModelArrays, Workspace, new_workspace, spread
 from forecast.needed import SLACK_S, Needed, curve_risk, read_needed
 from ingest import History
@@ -62,11 +62,10 @@ def _probe(
 @njit(cache=True, nogil=True)
 def _weigh_limits(needed: Needed, features: NDArray[np.float32], out: np.record) -> None:
     """Fill in the rest of one EVIDENCE record."""
-    describe_case(features, out.request_s, out.request_inputs)
-    describe_limit(needed.timeout_risk, out.request_s, out.request_s, out.request_inputs)
+    request_s = out.request_s
+    describe_limit(features, request_s, request_s, needed.timeout_risk, out.request_inputs)
     for probe, risk in enumerate(PROBED_RISKS):
         points_above = (needed.risks > risk).sum()
         limit_s = np.ceil((np.exp((points_above + 1) / POINTS_A_LOG) + SLACK_S) / 60) * 60
         out.limits_s[probe] = limit_s
-        out.inputs[probe] = out.request_inputs
-        describe_limit(curve_risk(needed, limit_s), limit_s, out.request_s, out.inputs[probe])
+        describe_limit(features, request_s, limit_s, curve_risk(needed, limit_s), out.inputs[probe])

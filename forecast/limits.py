@@ -9,14 +9,12 @@ from numpy.typing import NDArray
 from forecast.answers import Reason
 from forecast.calibration import (
     INPUT_COUNT,
-    INPUTS,
     Calibration,
     calibrated,
-    describe_case,
     describe_limit,
 )
 from forecast.kernel import LONGEST_S
-from forecast.needed import SLACK_S, SLOWDOWN, Needed, curve_risk
+from forecast.needed import SLACK_S, Needed, curve_risk
 from forecast.promise import WORTH_SHORTENING
 from ingest.history.arrays import TIMED_OUT
 from ingest.history.features import column
@@ -44,6 +42,8 @@ _STEM_ENDED = column("stem_ended")
 _STEM_COMPLETED = column("stem_completed")
 _NAMED = column("named")
 _SIZE_OUT_OF_REACH = column("size_out_of_reach")
+_OPEN_SIBLINGS = column("open_siblings")
+_ARRAY_SIZE = column("array_size")
 _CHAINED = column("kind_chained")
 _LAST = column("kind_last")
 _LAST_OUTCOME = column("kind_last_outcome")
@@ -58,6 +58,7 @@ _REAL_LONGEST_THAT_FITS = column("real_longest_that_fits")
 class Case(NamedTuple):
     """One job, ready to have limits weighed."""
 
+    features: NDArray[np.float32]
     needed: Needed
     weights: NDArray[np.float64]
     inputs: NDArray[np.float32]  # one record of calibration.INPUTS
@@ -86,8 +87,9 @@ def advise_time(
         out.suggested_s = request_s
         out.risk = out.timeout_risk = case.timeout_risk
     out.longest_run_s = longest_run_s if longest_run_s else np.nan
+    safe_s = _with_room_s(features, longest_run_s)
     if features[_STEM_COMPLETED] and not features[_SIZE_OUT_OF_REACH]:
-        out.typical_s = _typical_s(features, needed.median_s, request_s)
+        out.typical_s = _typical_s(features, needed.median_s)
 
     if features[_CHAINED]:
         out.reason = Reason.CHAINED
@@ -97,12 +99,12 @@ def advise_time(
         out.risk = out.timeout_risk = np.nan
         return
     for place, risk in enumerate(OPTION_RISKS):
-        limit_s = _shortest_within(case, risk, longest_run_s if risk <= site_risk else usual_s)
+        limit_s = _shortest_within(case, risk, safe_s if risk <= site_risk else usual_s)
         if not np.isnan(limit_s):
             out.options_s[place] = limit_s
             out.option_risks[place] = _risk_at(case, limit_s)
 
-    shorter_s = _shortest_within(case, site_risk, longest_run_s)
+    shorter_s = _shortest_within(case, site_risk, safe_s)
     if features[_STEM_ENDED] and case.timeout_risk > 0.5:
         _extend(features, request_s, longest_s, out)
     elif features[_USER_ENDED] < FEWEST_RUNS:
@@ -126,23 +128,27 @@ def _case(
     longest_s: float,
 ) -> Case:
     inputs = np.empty(INPUT_COUNT, np.float32)
-    describe_case(features, request_s, inputs)
     timeout_risk = 0.0
     if request_s < np.inf:
-        describe_limit(needed.timeout_risk, request_s, request_s, inputs)
+        describe_limit(features, request_s, request_s, needed.timeout_risk, inputs)
         timeout_risk = calibrated(calibration.request, inputs)
     if _took_longer(features, request_s):
         # By Laplace's rule of succession. The forest would take the job for a trial.
         timeout_risk = max(timeout_risk, (features[_REAL_RUNS] + 1) / (features[_REAL_RUNS] + 2))
     most_s = min(WORTH_SHORTENING * request_s, longest_s, LONGEST_S)
-    return Case(needed, calibration.shorter, inputs, request_s, timeout_risk, most_s)
+    return Case(features, needed, calibration.shorter, inputs, request_s, timeout_risk, most_s)
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _has_habit(features: NDArray[np.float32]) -> bool:
+    """Whether the real runs speak for this job. Without a name, they may be of any script."""
+    return features[_NAMED] == 1 and features[_REAL_RUNS] >= FEWEST_RUNS
 
 
 @njit(cache=True, nogil=True, inline="always")
 def _took_longer(features: NDArray[np.float32], request_s: float) -> bool:
-    """Whether every real run needed more. Without a name, those may be of any script."""
-    has_habit = features[_NAMED] == 1 and features[_REAL_RUNS] >= FEWEST_RUNS
-    return has_habit and features[_REAL_SHORTEST] > np.log(request_s)
+    """Whether every real run needed more."""
+    return _has_habit(features) and features[_REAL_SHORTEST] > np.log(request_s)
 
 
 @njit(cache=True, nogil=True)
@@ -161,10 +167,22 @@ def _recent_needs_s(features: NDArray[np.float32]) -> tuple[float, float]:
     return usual_s, max(usual_s, longest_s)
 
 
+@njit(cache=True, nogil=True, inline="always")
+def _with_room_s(features: NDArray[np.float32], longest_run_s: float) -> float:
+    """The fewer and the more varied a script's runs, the further the next may pass the longest.
+
+    A pasted limit stays in its script. Without this room, a few lucky runs would lower it for good.
+    """
+    if not features[_NAMED]:
+        return longest_run_s
+    spread = np.fmax(longest_run_s / np.exp(features[_REAL_MEDIAN]), 1.0)
+    return longest_run_s * (1 + spread * FEWEST_RUNS / max(features[_REAL_RUNS], FEWEST_RUNS))
+
+
 @njit(cache=True, nogil=True)
-def _typical_s(features: NDArray[np.float32], median_s: float, request_s: float) -> float:
-    """The forest's median, within what the real runs took."""
-    if _took_longer(features, request_s) or features[_REAL_MEDIAN] > features[_LONGEST_OF_LAST]:
+def _typical_s(features: NDArray[np.float32], median_s: float) -> float:
+    """The median of the real runs, or else the forest's, within what those took."""
+    if _has_habit(features) or features[_REAL_MEDIAN] > features[_LONGEST_OF_LAST]:
         return np.exp(features[_REAL_MEDIAN])
     if median_s == np.inf:
         return np.nan
@@ -175,13 +193,14 @@ def _typical_s(features: NDArray[np.float32], median_s: float, request_s: float)
 @njit(cache=True, nogil=True)
 def _risk_at(case: Case, limit_s: float) -> float:
     """The job's own risk at a limit below its request. It never rises with the limit."""
-    describe_limit(curve_risk(case.needed, limit_s), limit_s, case.request_s, case.inputs)
+    forests_risk = curve_risk(case.needed, limit_s)
+    describe_limit(case.features, case.request_s, limit_s, forests_risk, case.inputs)
     return max(calibrated(case.weights, case.inputs), case.timeout_risk)
 
 
 @njit(cache=True, nogil=True, inline="always")
 def _minutes_to_cover(run_s: float) -> int:
-    return int(np.ceil(((1 + SLOWDOWN) * run_s + SLACK_S) / 60))
+    return int(np.ceil((run_s + SLACK_S) / 60))
 
 
 @njit(cache=True, nogil=True)
@@ -205,8 +224,12 @@ def _extend(
     features: NDArray[np.float32], request_s: float, longest_s: float, out: np.record
 ) -> None:
     """The curve ends at the request, so only real runs can tell the risk of a longer limit."""
-    longest_run_s = np.fmax(np.exp(features[_REAL_LONGEST]), 0.0)
-    wanted_s = 60.0 * max(np.ceil(GROWTH * request_s / 60), _minutes_to_cover(longest_run_s))
+    # Without a name, the longest run may be that of quite another script.
+    run = features[_REAL_LONGEST] if features[_NAMED] else features[_REAL_MEDIAN]
+    longest_run_s = np.fmax(np.exp(run), 0.0)
+    wanted_s = 60.0 * max(
+        np.ceil(GROWTH * request_s / 60), _minutes_to_cover(_with_room_s(features, longest_run_s))
+    )
     if longest_s <= request_s:
         out.reason = Reason.AT_MAXIMUM
         return
@@ -229,10 +252,11 @@ def _why_kept(case: Case, site_risk: float, typical_s: float) -> Reason:
         return Reason.ABOUT_RIGHT
     if not np.isnan(_shortest_within(case, site_risk, 0.0)):
         return Reason.LONG_RUN
-    inputs = case.inputs.view(INPUTS)[0]
-    inputs.open_siblings = 0
-    if not np.isnan(_shortest_within(case, site_risk, 0.0)):
+    alone = case.features.copy()
+    alone[_OPEN_SIBLINGS] = 0
+    alone[_ARRAY_SIZE] = 0
+    if not np.isnan(_shortest_within(Case(alone, *case[1:]), site_risk, 0.0)):
         return Reason.MANY_OPEN
-    if inputs.few_runs > 1 / (1 + FEWEST_RUNS):
+    if case.features[_REAL_RUNS] < FEWEST_RUNS:
         return Reason.FEW_RUNS
     return Reason.ERRATIC

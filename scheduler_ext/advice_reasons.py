@@ -3,7 +3,7 @@
 import math
 
 from forecast import Forecast, Reason
-from ingest import Request
+from ingest import Request, Wishes
 from scheduler_ext.time_text import spoken_time
 
 _WORDS = {
@@ -20,7 +20,7 @@ _WORDS = {
     Reason.NEW_SIZE: "too little history: this size is far from those that it has run with",
     Reason.AT_MAXIMUM: "this job will probably time out, and its partition seems to allow no more",
     Reason.MAY_TIME_OUT: "this job may time out even at {asked}, so a shorter limit is too risky",
-    Reason.LONG_RUN: "a recent run took {longest}, which leaves no room for a shorter limit",
+    Reason.LONG_RUN: "a shorter limit would leave too little room: a recent run took {longest}",
     Reason.MANY_OPEN: "many like jobs have yet to end, and all could outrun a shorter limit",
     Reason.FEW_RUNS: "too few runs with these resources have completed to trust a shorter limit",
     Reason.ERRATIC: "such jobs vary too much for a shorter limit{spread}",
@@ -33,6 +33,8 @@ def reason_in_words(request: Request, forecast: Forecast) -> str:
     if 0 < request.limit_s < math.inf:
         asked = f"the {spoken_time(request.limit_s)} that it asks for"
     longest = spoken_time(forecast.longest_run_s or 0)
+    if Wishes.from_comment(request.comment).size > 0:
+        longest += " when scaled to this size"
     return _WORDS[forecast.reason].format(asked=asked, longest=longest, spread=_spread(forecast))
 
 

@@ -83,11 +83,11 @@ def _lines_to_paste(forecast: Forecast, memory_option: str | None) -> list[str]:
 
 def _reason_and_typical_time(request: Request, forecast: Forecast) -> str:
     sentences = [_sentence(reason_in_words(request, forecast))]
-    if forecast.new_limit_s is None and forecast.reason is not Reason.ABOUT_RIGHT:
-        if math.isfinite(request.limit_s):
-            sentences.append("Keep your request.")
-        elif forecast.suggested_s is not None:
+    if forecast.new_limit_s is None and forecast.suggested_s is not None:
+        if not math.isfinite(request.limit_s):
             sentences.append("The limit above is your usual one.")
+        elif forecast.reason not in (Reason.ABOUT_RIGHT, Reason.MAY_TIME_OUT):
+            sentences.append("Keep your request.")
     if forecast.typical_s is not None and forecast.reason is not Reason.ERRATIC:
         sentences.append(f"Typical time to finish: {spoken_time(forecast.typical_s)}.")
     return " ".join(sentences)

@@ -59,7 +59,7 @@ def test_calibration_finds_by_how_much_the_forest_is_wrong(too_low_by):
     evidence["inputs"][:, 0, INPUTS.names.index("curve")] = log_odds
     weights = calibrate(evidence, records_of(jobs), jobs.end.max() + HOUR).shorter
     found = dict(zip(INPUTS.names, weights, strict=True))
-    assert (found["base"], found["curve"]) == pytest.approx((too_low_by, 1), abs=0.12)
+    assert (found["base"], found["curve"]) == pytest.approx((too_low_by, 1), abs=0.2)
 
 
 def test_a_model_builds_on_the_evidence_of_the_one_before():

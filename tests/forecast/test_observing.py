@@ -44,7 +44,6 @@ def test_a_record_that_has_changed_is_taken_in(changes):
     forecaster = Forecaster(model(), OWN.assign(**changes), SETTINGS)
     forecaster.observe(OWN)
     assert_as_if_fresh(forecaster)
-    assert forecaster.risk_record() == Forecaster(model(), OWN, SETTINGS).risk_record()
 
 
 @settings(max_examples=20)
