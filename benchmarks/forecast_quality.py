@@ -2,7 +2,7 @@
 
     python benchmarks/forecast_quality.py LOG... [--parts weekly peers lightgbm] [--results FOLDER]
 
-weekly    `walltime evaluate` as it comes.
+weekly    `walltime evaluate` as it comes, and how each sort of advice in its forecasts fared.
 peers     The same with --peers, all methods refitted every 28 days.
 lightgbm  LightGBM on our features, freshly fitted for every fourth week, beside `weekly` on those
           weeks. Needs `pip install lightgbm`.
@@ -19,8 +19,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from forecast.scores import LEVELS, first_scored, held_seconds, pinball_losses
-from forecast.walk import HELD_COLUMNS, periods_of
+from forecast.outcomes import Outcomes, is_shorter
+from forecast.scores import LEVELS, first_scored, held_seconds, pinball_losses, score_forecasts
+from forecast.walk import HELD_COLUMNS, OFFER_COLUMNS, periods_of
 from ingest import History, read_jobs
 from ingest.history.features import TIME_COLUMNS
 
@@ -68,6 +69,31 @@ def lightgbm(log, results):
     }
 
 
+def advice_figures(log, results):
+    jobs = read_jobs(log).jobs
+    forecasts = pd.read_csv(results / f"{log.name}.csv")[first_scored(jobs) :]
+    figures = {}
+    for risk, name in ({0.05: "suggested_s"} | OFFER_COLUMNS).items():
+        scores = score_forecasts(jobs, forecasts.assign(suggested_s=forecasts[name]))
+        figures[f"At {risk:.0%}: advised"] = scores.advised / scores.jobs
+        figures[f"At {risk:.0%}: too short"] = scores.cut_short
+        figures[f"At {risk:.0%}: given back"] = scores.reclaimed
+
+    jobs = jobs.loc[forecasts.index]
+    suggested_s = forecasts.suggested_s.to_numpy()
+    shorter_s = np.where(is_shorter(suggested_s, jobs.limit_s.to_numpy()), suggested_s, np.inf)
+    tested, outran = Outcomes.of_jobs(jobs, jobs.end.max()).put_to_test(shorter_s)
+    low = tested & (forecasts.risk < 0.02)
+    longer = (suggested_s > jobs.limit_s) & (jobs.elapsed_s > 0)
+    return figures | {
+        "Mean stated risk": forecasts.risk[tested].mean(),
+        "Stated under 2%: jobs": low.sum(),
+        "Stated under 2%: too short": pd.Series(outran[low]).mean(),
+        "Longer: advised": longer.sum() / (jobs.elapsed_s > 0).sum(),
+        "Longer: timed out": (jobs.state[longer] == "TIMEOUT").mean(),
+    }
+
+
 def show(title, columns, digits):
     table = pd.DataFrame(columns).astype(float)
     print(f"\n| {title} | {' | '.join(table.columns)} |\n|{'---|' * (1 + len(table.columns))}")
@@ -75,12 +101,10 @@ def show(title, columns, digits):
         print(f"| {name} | {' | '.join(f'{value:.{digits}f}' for value in row)} |")
 
 
-def show_evaluations(part, found):
+def show_evaluations(found):
     def of(table, figure):
         return {log: {r["method"]: r[figure] for r in one[table]} for log, one in found.items()}
 
-    advice = ("advised", "cut_short", "reclaimed")
-    show(f"Advice, {part}", {log: {n: one[n] for n in advice} for log, one in found.items()}, 3)
     show("Pinball", of("methods", "pinball"), 4)
     show("ARMSE, s", of("methods", "armse_s"), 0)
     show("CPU efficiency, mean error", of("cpu_efficiency", "mean_absolute_error"), 4)
@@ -104,7 +128,10 @@ def main():
         if part == "lightgbm":
             show("Pinball, every fourth week", found, 4)
         else:
-            show_evaluations(part, found)
+            show_evaluations(found)
+        if part == "weekly":
+            advice = {log.name: advice_figures(log, options.results) for log in options.logs}
+            show("Advice", advice, 3)
 
 
 if __name__ == "__main__":

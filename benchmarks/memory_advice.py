@@ -23,8 +23,10 @@ for seed in (11, 12, 13):
     history = synthetic_history(20_000, 90, seed)
     jobs, scored = history.jobs, slice(first_scored(history.jobs), None)
     asked_mb, needed_mb = (jobs.mem_mb / jobs.nodes)[scored], history.truth.needed_mb[scored]
+    ours = walk_forward(jobs, Settings())
+    print(f"seed {seed}, walltime's mean stated risk: {ours.mem_risk[scored].mean():.1%}")
     rivals = {
-        "walltime": walk_forward(jobs, Settings()).suggested_mem_mb,
+        "walltime": ours.suggested_mem_mb,
         "most of last five": most_of_last_five(jobs),
     }
     for name, advice_mb in rivals.items():

@@ -36,7 +36,7 @@ _HALF_LIFE_S = 90 * 86_400  # long, since the bursts that go wrong are rare
 _DEEPEST_CUT = 3.0  # a request of twenty times the limit says no less than one of a thousand
 
 # The limits of the evidence are those at which the forest gave these risks.
-PROBED_RISKS = np.array([0.02, 0.05, 0.1, 0.2, 0.35])
+PROBED_RISKS = np.array([0.02, 0.05, 0.1, 0.2, 0.35, 0.5])
 EVIDENCE = np.dtype(
     [
         ("attempt", "u8"),
@@ -126,6 +126,7 @@ def _fit(
 ) -> NDArray[np.float64]:
     from scipy.optimize import minimize  # slow to import, and a forecast never needs it
     from scipy.special import expit
+    from threadpoolctl import threadpool_limits
 
     values = inputs.astype(np.float64)
     total = counts.sum() + _FIRST_WEIGHTS_COUNT_AS
@@ -140,4 +141,6 @@ def _fit(
         return loss / total, slope / total
 
     bounds = [(least, None) for least in _LEAST_WEIGHTS]
-    return minimize(loss_and_slope, _FIRST_WEIGHTS, jac=True, bounds=bounds, method="L-BFGS-B").x
+    with threadpool_limits(1):  # for so few weights, threads only wait for each other
+        found = minimize(loss_and_slope, _FIRST_WEIGHTS, jac=True, bounds=bounds, method="L-BFGS-B")
+    return found.x

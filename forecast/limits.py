@@ -162,6 +162,8 @@ def _recent_needs_s(features: NDArray[np.float32]) -> tuple[float, float]:
     longest_s = np.fmax(np.exp(features[_REAL_LONGEST_THAT_FITS]), usual_s)
     if features[_REAL_MEDIAN] > features[_LONGEST_OF_LAST]:  # it sees only crashes and trials
         usual_s = longest_s
+    elif not features[_NAMED]:  # those runs may be of any script
+        usual_s = 0.0
     if features[_LAST_OUTCOME] == TIMED_OUT:
         usual_s = max(usual_s, np.exp(features[_LAST]))
     return usual_s, max(usual_s, longest_s)

@@ -52,7 +52,7 @@ class Outcomes(NamedTuple):
 
 def user_days(jobs: pd.DataFrame) -> NDArray[np.int64]:
     owners = jobs.user.fillna(jobs.account).fillna("")
-    return jobs.groupby([owners, jobs.submit // 86_400]).ngroup().to_numpy()
+    return jobs.groupby([owners, jobs.submit // 86_400]).ngroup().to_numpy(np.int64)
 
 
 def is_shorter(limits_s: NDArray, requests_s: NDArray) -> NDArray[np.bool_]:
@@ -62,7 +62,7 @@ def is_shorter(limits_s: NDArray, requests_s: NDArray) -> NDArray[np.bool_]:
 
 def sure_mean(daily: pd.Series) -> float:
     """The least that the true mean can be, given one value for each user's day."""
-    return float(daily.mean() - _STANDARD_ERRORS * daily.sem())
+    return float(daily.mean() - _STANDARD_ERRORS * daily.std() / np.sqrt(len(daily)))
 
 
 def measure_risk(outcomes: Outcomes, suggested_s: NDArray, requests_s: NDArray) -> RiskRecord:

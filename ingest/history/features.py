@@ -39,7 +39,7 @@ _OF_USAGE = _fields(
     "last_efficiency", "mean_efficiency", "memories", "last_memory", "most_memory", "mean_memory",
     "memory_spread",
 )  # fmt: skip
-# What the advice reads, and no forest does.
+# What the advice reads, and no forest does. The same goes for REAL_RUNS.
 _FOR_ADVICE = _fields("open_siblings", "stem_completed", "named", "size_out_of_reach")
 
 _USAGE_KEYS = (keys.BY_USER, keys.BY_STEM, keys.BY_KIND, keys.BY_EXACT)
@@ -86,7 +86,7 @@ def columns_of(*parts: str) -> NDArray[np.int64]:
     return np.concatenate([places[part].ravel().view(np.float32) for part in parts]).astype(int)
 
 
-TIME_COLUMNS = columns_of("request", "groups", "like", "like_gaps", "kind_chained", "real")
+TIME_COLUMNS = columns_of("request", "groups", "like", "like_gaps", "kind_chained")
 
 _OLDER_RUN_WEIGHT = 0.75  # in a mean, beside that of the run after it
 _PROMPTLY_S = 600  # a script resubmits within this time; a person rarely does
