@@ -7,21 +7,22 @@ from numba import njit
 from numpy.typing import NDArray
 
 from forecast.answers import Reason
-from forecast.calibration import (
-    INPUT_COUNT,
-    Calibration,
-    calibrated,
-    describe_limit,
-)
+from forecast.calibration import INPUT_COUNT, Calibration, calibrated, describe_limit
 from forecast.kernel import LONGEST_S
-from forecast.needed import SLACK_S, Needed, curve_risk
+from forecast.needed import SLACK_S, SLOWDOWN, Needed, curve_risk
+from forecast.own_runs import (
+    FEWEST_RUNS,
+    longest_to_cover_s,
+    recent_needs_s,
+    took_longer,
+    typical_run_s,
+    with_room_s,
+)
 from forecast.promise import WORTH_SHORTENING
-from ingest.history.arrays import TIMED_OUT
 from ingest.history.features import column
 
 OPTION_RISKS = (0.05, 0.1, 0.2)
 GROWTH = 1.5  # of the time or memory that a job was killed at
-FEWEST_RUNS = 3  # that show a habit
 
 # Times are seconds. NaN means "cannot say", or that there is no such limit.
 TIME_ADVICE = np.dtype(
@@ -40,19 +41,11 @@ TIME_ADVICE = np.dtype(
 _USER_ENDED = column("user_ended")
 _STEM_ENDED = column("stem_ended")
 _STEM_COMPLETED = column("stem_completed")
-_NAMED = column("named")
 _SIZE_OUT_OF_REACH = column("size_out_of_reach")
 _OPEN_SIBLINGS = column("open_siblings")
 _ARRAY_SIZE = column("array_size")
 _CHAINED = column("kind_chained")
-_LAST = column("kind_last")
-_LAST_OUTCOME = column("kind_last_outcome")
-_LONGEST_OF_LAST = column("kind_longest")
 _REAL_RUNS = column("real_runs")
-_REAL_SHORTEST = column("real_shortest")
-_REAL_MEDIAN = column("real_median")
-_REAL_LONGEST = column("real_longest")
-_REAL_LONGEST_THAT_FITS = column("real_longest_that_fits")
 
 
 class Case(NamedTuple):
@@ -82,14 +75,14 @@ def advise_time(
     `request_s` is inf for a job without a limit, and `longest_s` is the most that it may ask for.
     """
     case = _case(needed, calibration, features, request_s, longest_s)
-    usual_s, longest_run_s = _recent_needs_s(features)
+    usual_s, longest_run_s = recent_needs_s(features)
     if request_s < np.inf:
         out.suggested_s = request_s
         out.risk = out.timeout_risk = case.timeout_risk
     out.longest_run_s = longest_run_s if longest_run_s else np.nan
-    safe_s = _with_room_s(features, longest_run_s)
+    safe_s = with_room_s(features, longest_run_s)
     if features[_STEM_COMPLETED] and not features[_SIZE_OUT_OF_REACH]:
-        out.typical_s = _typical_s(features, needed.median_s)
+        out.typical_s = typical_run_s(features, needed.median_s)
 
     if features[_CHAINED]:
         out.reason = Reason.CHAINED
@@ -132,64 +125,11 @@ def _case(
     if request_s < np.inf:
         describe_limit(features, request_s, request_s, needed.timeout_risk, inputs)
         timeout_risk = calibrated(calibration.request, inputs)
-    if _took_longer(features, request_s):
+    if took_longer(features, request_s):
         # By Laplace's rule of succession. The forest would take the job for a trial.
         timeout_risk = max(timeout_risk, (features[_REAL_RUNS] + 1) / (features[_REAL_RUNS] + 2))
     most_s = min(WORTH_SHORTENING * request_s, longest_s, LONGEST_S)
     return Case(features, needed, calibration.shorter, inputs, request_s, timeout_risk, most_s)
-
-
-@njit(cache=True, nogil=True, inline="always")
-def _has_habit(features: NDArray[np.float32]) -> bool:
-    """Whether the real runs speak for this job. Without a name, they may be of any script."""
-    return features[_NAMED] == 1 and features[_REAL_RUNS] >= FEWEST_RUNS
-
-
-@njit(cache=True, nogil=True, inline="always")
-def _took_longer(features: NDArray[np.float32], request_s: float) -> bool:
-    """Whether every real run needed more."""
-    return _has_habit(features) and features[_REAL_SHORTEST] > np.log(request_s)
-
-
-@njit(cache=True, nogil=True)
-def _recent_needs_s(features: NDArray[np.float32]) -> tuple[float, float]:
-    """What every option must cover, and what the suggestion must cover; 0 where nothing is known.
-
-    The forest reads a kind's last jobs however they ended. These keep it from advising less than
-    the real runs took, and less than a limit that has just proved too short.
-    """
-    usual_s = np.fmax(np.exp(features[_REAL_MEDIAN]), 0.0)
-    longest_s = np.fmax(np.exp(features[_REAL_LONGEST_THAT_FITS]), usual_s)
-    if features[_REAL_MEDIAN] > features[_LONGEST_OF_LAST]:  # it sees only crashes and trials
-        usual_s = longest_s
-    elif not features[_NAMED]:  # those runs may be of any script
-        usual_s = 0.0
-    if features[_LAST_OUTCOME] == TIMED_OUT:
-        usual_s = max(usual_s, np.exp(features[_LAST]))
-    return usual_s, max(usual_s, longest_s)
-
-
-@njit(cache=True, nogil=True, inline="always")
-def _with_room_s(features: NDArray[np.float32], longest_run_s: float) -> float:
-    """The fewer and the more varied a script's runs, the further the next may pass the longest.
-
-    A pasted limit stays in its script. Without this room, a few lucky runs would lower it for good.
-    """
-    if not features[_NAMED]:
-        return longest_run_s
-    spread = np.fmax(longest_run_s / np.exp(features[_REAL_MEDIAN]), 1.0)
-    return longest_run_s * (1 + spread * FEWEST_RUNS / max(features[_REAL_RUNS], FEWEST_RUNS))
-
-
-@njit(cache=True, nogil=True)
-def _typical_s(features: NDArray[np.float32], median_s: float) -> float:
-    """The median of the real runs, or else the forest's, within what those took."""
-    if _has_habit(features) or features[_REAL_MEDIAN] > features[_LONGEST_OF_LAST]:
-        return np.exp(features[_REAL_MEDIAN])
-    if median_s == np.inf:
-        return np.nan
-    within_s = np.fmax(median_s, np.exp(features[_REAL_SHORTEST]))
-    return np.fmin(within_s, np.exp(features[_REAL_LONGEST]))
 
 
 @njit(cache=True, nogil=True)
@@ -226,19 +166,16 @@ def _extend(
     features: NDArray[np.float32], request_s: float, longest_s: float, out: np.record
 ) -> None:
     """The curve ends at the request, so only real runs can tell the risk of a longer limit."""
-    # Without a name, the longest run may be that of quite another script.
-    run = features[_REAL_LONGEST] if features[_NAMED] else features[_REAL_MEDIAN]
-    longest_run_s = np.fmax(np.exp(run), 0.0)
-    wanted_s = 60.0 * max(
-        np.ceil(GROWTH * request_s / 60), _minutes_to_cover(_with_room_s(features, longest_run_s))
-    )
+    longest_run_s = longest_to_cover_s(features)
+    covering_s = 60.0 * _minutes_to_cover((1 + SLOWDOWN) * longest_run_s)
+    wanted_s = max(60.0 * np.ceil(GROWTH * request_s / 60), covering_s)
     if longest_s <= request_s:
         out.reason = Reason.AT_MAXIMUM
         return
     out.reason = Reason.WILL_TIME_OUT
     out.suggested_s = min(wanted_s, longest_s)
     out.risk = np.nan
-    if _took_longer(features, request_s):
+    if took_longer(features, request_s):
         out.reason = Reason.TOOK_LONGER
         out.longest_run_s = longest_run_s
         if out.suggested_s > longest_run_s:

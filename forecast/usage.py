@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from abrsf.attention import Attended, Forest, attend, blank_forest
 from abrsf.readout import nadaraya_watson
-from forecast.limits import FEWEST_RUNS, GROWTH
+from forecast.limits import GROWTH
 from forecast.needed import UNSEEN
+from forecast.own_runs import FEWEST_RUNS
 from forecast.promise import WORTH_SHORTENING
 from ingest.history.arrays import OUT_OF_MEMORY
 from ingest.history.features import column, columns_of

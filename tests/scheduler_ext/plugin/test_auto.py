@@ -186,7 +186,7 @@ def test_it_says_what_it_did_to_srun_and_salloc_and_why_not_to_anyone(auto):
     for command in ("srun", "salloc"):
         assert "time limit set to" in said(command, *QUICK, AUTO, "true")
     test = "sbatch", "--test-only", AUTO
-    assert "does not support a shorter one" in said(*test, "-Jslow", "-t120", "--wrap=true")
+    assert "left the time limit as it is: " in said(*test, "-Jslow", "-t120", "--wrap=true")
     script = "#!/bin/sh\n#SBATCH --signal=B:USR1@600\n"
     assert "acts on its time limit" in said(*test, *QUICK, input=script)
     auto.stop()

@@ -28,7 +28,9 @@ def test_suggest_reads_the_script_and_options_outrank_it(suggest, tmp_path):
     (script := tmp_path / "job.sh").write_text("#!/bin/sh\n#SBATCH --job-name quick -t 0-2\n")
     lines = suggest(script, "--user", "sbxalice").stdout.splitlines()
     assert lines[0].startswith(UNDER_TEN_MINUTES)
-    assert all("quick" in line for line in lines[lines.index("Your last similar jobs:") + 1 :])
+    assert all(
+        "quick" in line for line in lines[lines.index("Your last runs of this script:") + 1 :]
+    )
     slow = json.loads(suggest("-Jslow", "--time", "30", script, "--json", "--user=sbxalice").stdout)
     assert (slow["verdict"], slow["requested_s"]) == ("extend", 1800)
     assert slow["suggested_s"] > 6500

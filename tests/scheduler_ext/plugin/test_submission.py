@@ -5,6 +5,7 @@ import math
 import pytest
 
 from scheduler_ext.hook.submission import resolve
+from scheduler_ext.memory_form import MemoryForm
 from scheduler_ext.slurm.limits import Limits
 from scheduler_ext.slurm.site import Partition, Site
 
@@ -15,10 +16,14 @@ PARTITION = Partition(
 TWO_GPUS = {"tres_per_job": "gres/gpu:2"}
 
 
-def resolved(fields, version="24.11.5", tres="cpu,mem,gres/gpu"):
+def submitted(fields, version="24.11.5", tres="cpu,mem,gres/gpu"):
     site = Site({"SLURM_VERSION": version, "AccountingStorageTRES": tres}, {"main": PARTITION})
     unset = {"ntasks_per_tres": "65534", "cpus_per_task": "65534"}
-    return resolve({"user_name": "al"} | unset | fields, site, Limits()).request
+    return resolve({"user_name": "al"} | unset | fields, site, Limits())
+
+
+def resolved(*arguments, **options):
+    return submitted(*arguments, **options).request
 
 
 @pytest.mark.parametrize(
@@ -37,6 +42,19 @@ def resolved(fields, version="24.11.5", tres="cpu,mem,gres/gpu"):
 def test_cpus_and_memory_are_totals_after_slurms_adjustments(fields, version, cpus, mem_mb):
     request = resolved(fields, version)
     assert (request.cpus, request.mem_mb) == (cpus, mem_mb)
+
+
+@pytest.mark.parametrize(
+    ("fields", "form"),
+    [
+        ({"min_mem_per_node": "3000"}, ("mem", 3000, 1)),
+        ({"min_mem_per_cpu": "500", "num_tasks": "8"}, ("mem-per-cpu", 500, 8)),
+        ({"min_mem_per_cpu": "500", "num_tasks": "8", "max_nodes": "2"}, ("mem-per-cpu", 500, 2)),
+        (TWO_GPUS | {"mem_per_tres": "gres/gpu:300"}, ("mem-per-gpu", 300, 2)),
+    ],
+)
+def test_the_form_of_a_memory_request_is_kept(fields, form):
+    assert submitted(fields).memory == MemoryForm(*form)
 
 
 def test_gpus_count_only_where_accounting_records_them():
