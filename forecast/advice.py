@@ -103,7 +103,10 @@ def _advise(
             continue
         request_s = np.inf if np.isnan(request_s) else request_s
         needed = read_needed(arrays, work, request_s)
-        advise_time(needed, calibration, features, request_s, jobs.longest_s[job], risk, time)
+        held_s = out.outlooks[job]
+        advise_time(
+            needed, held_s, calibration, features, request_s, jobs.longest_s[job], risk, time
+        )
         if time.reason != Reason.NEW_USER and time.reason != Reason.NEW_SIZE:
             asked_mb = jobs.asked_mb[job]
             advise_usage(

@@ -23,6 +23,8 @@ from ingest.history.features import column
 
 OPTION_RISKS = (0.05, 0.1, 0.2)
 GROWTH = 1.5  # of the time or memory that a job was killed at
+_PROBABLY = 0.55  # more likely than not, with room for the estimate's own error
+_BRIEF_PERCENTILE = 30  # a limit is about right if even these jobs use half of it
 
 # Times are seconds. NaN means "cannot say", or that there is no such limit.
 TIME_ADVICE = np.dtype(
@@ -63,6 +65,7 @@ class Case(NamedTuple):
 @njit(cache=True, nogil=True)
 def advise_time(
     needed: Needed,
+    held_s: NDArray[np.float32],
     calibration: Calibration,
     features: NDArray[np.float32],
     request_s: float,
@@ -72,7 +75,8 @@ def advise_time(
 ) -> None:
     """Fill one TIME_ADVICE record.
 
-    `request_s` is inf for a job without a limit, and `longest_s` is the most that it may ask for.
+    `held_s` starts with the held curve's percentiles. `request_s` is inf for a job without a limit,
+    and `longest_s` is the most that it may ask for.
     """
     case = _case(needed, calibration, features, request_s, longest_s)
     usual_s, longest_run_s = recent_needs_s(features)
@@ -98,14 +102,14 @@ def advise_time(
             out.option_risks[place] = _risk_at(case, limit_s)
 
     shorter_s = _shortest_within(case, site_risk, safe_s)
-    if features[_STEM_ENDED] and case.timeout_risk > 0.5:
+    if features[_STEM_ENDED] and case.timeout_risk > _PROBABLY:
         _extend(features, request_s, longest_s, out)
     elif features[_USER_ENDED] < FEWEST_RUNS:
         out.reason = Reason.NEW_USER
     elif not features[_STEM_COMPLETED]:
         out.reason = Reason.NEVER_FINISHED if features[_STEM_ENDED] else Reason.FIRST_RUN
     elif np.isnan(shorter_s):
-        out.reason = _why_kept(case, site_risk, out.typical_s)
+        out.reason = _why_kept(case, site_risk, held_s[_BRIEF_PERCENTILE - 1])
     else:
         out.reason = Reason.PADDED if request_s < np.inf else Reason.NO_LIMIT
         out.suggested_s = shorter_s
@@ -183,11 +187,11 @@ def _extend(
 
 
 @njit(cache=True, nogil=True)
-def _why_kept(case: Case, site_risk: float, typical_s: float) -> Reason:
+def _why_kept(case: Case, site_risk: float, brief_s: float) -> Reason:
     """What rules out a shorter limit, found by taking away one obstacle after another."""
     if case.timeout_risk > site_risk:
         return Reason.MAY_TIME_OUT
-    if typical_s >= case.request_s / 2:
+    if brief_s >= case.request_s / 2:
         return Reason.ABOUT_RIGHT
     if not np.isnan(_shortest_within(case, site_risk, 0.0)):
         return Reason.LONG_RUN

@@ -49,13 +49,14 @@ def find_gains(jobs: pd.DataFrame, model: Model, settings: Settings) -> list[Kin
     stakes = (jobs.limit_s - jobs.held_s) * jobs.width, jobs.timed_out * jobs.held_s * jobs.width
     largest = [stake.groupby(jobs.kind).sum().nlargest(_CANDIDATES).index for stake in stakes]
     candidates = jobs[jobs.kind.isin(largest[0].union(largest[1]))].groupby("kind")
-    found = (_advise(runs, forecaster, now + 1) for _, runs in candidates)
+    found = (_advise(runs, forecaster, now + 1, settings.risk) for _, runs in candidates)
     return sorted((kind for kind in found if kind), key=lambda kind: -kind.gain_h)
 
 
-def _advise(runs: pd.DataFrame, forecaster: Forecaster, now: float) -> Kind | None:
+def _advise(runs: pd.DataFrame, forecaster: Forecaster, now: float, risk: float) -> Kind | None:
     newest = runs.tail(_NEWEST_RUNS)
-    if (newest.timed_out | (newest.state == "COMPLETED")).sum() < _FEWEST_RUNS:
+    needed_s = newest.held_s[newest.timed_out | (newest.state == "COMPLETED")]
+    if len(needed_s) < _FEWEST_RUNS:
         return None
     last = runs.iloc[-1].dropna()
     request = Request(**{name: last[name] for name in Request.__slots__ if name in last})
@@ -63,7 +64,8 @@ def _advise(runs: pd.DataFrame, forecaster: Forecaster, now: float) -> Kind | No
     advised_s = answer.suggested_s or request.limit_s
     if answer.verdict is Verdict.EXTEND:
         gained_s = runs.timed_out * runs.held_s
-    elif answer.verdict is Verdict.SHORTEN:
+    # The advice is for the next job, but this line is to stay in a script for months.
+    elif answer.verdict is Verdict.SHORTEN and (needed_s > advised_s).mean() <= risk:
         gained_s = (runs.held_s <= advised_s) * (request.limit_s - advised_s)
     else:
         return None
