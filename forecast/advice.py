@@ -107,7 +107,7 @@ def _advise(
         advise_time(
             needed, held_s, calibration, features, request_s, jobs.longest_s[job], risk, time
         )
-        if time.reason != Reason.NEW_USER and time.reason != Reason.NEW_SIZE:
+        if time.reason not in (Reason.NEW_USER, Reason.ONLY_TRIALS, Reason.NEW_SIZE):
             asked_mb = jobs.asked_mb[job]
             advise_usage(
                 usage, features, asked_mb, jobs.most_mb[job], risk, attended, out.usage[job]

@@ -25,15 +25,17 @@ class Reason(IntEnum):
     PADDED = auto()
     NO_LIMIT = auto()
     WILL_TIME_OUT = auto()
-    TOOK_LONGER = auto()  # every real run of its kind took longer than this request
+    TOOK_LONGER = auto()  # most real runs of its kind took longer than this request
     ABOUT_RIGHT = auto()
     CHAINED = auto()
     NO_MODEL = auto()
     NEW_USER = auto()
     FIRST_RUN = auto()
     NEVER_FINISHED = auto()
+    ONLY_TRIALS = auto()
     NEW_SIZE = auto()
     AT_MAXIMUM = auto()  # it needs longer, and its partition allows no more
+    TIMED_OUT_SINCE = auto()  # its last real run, and later than any of those ended
     MAY_TIME_OUT = auto()  # even the request is above the site's risk
     LONG_RUN = auto()
     MANY_OPEN = auto()
@@ -52,8 +54,10 @@ VERDICTS = {
     Reason.NEW_USER: Verdict.THIN_HISTORY,
     Reason.FIRST_RUN: Verdict.THIN_HISTORY,
     Reason.NEVER_FINISHED: Verdict.THIN_HISTORY,
+    Reason.ONLY_TRIALS: Verdict.THIN_HISTORY,
     Reason.NEW_SIZE: Verdict.THIN_HISTORY,
     Reason.AT_MAXIMUM: Verdict.UNSUPPORTED,
+    Reason.TIMED_OUT_SINCE: Verdict.UNSUPPORTED,
     Reason.MAY_TIME_OUT: Verdict.UNSUPPORTED,
     Reason.LONG_RUN: Verdict.UNSUPPORTED,
     Reason.MANY_OPEN: Verdict.UNSUPPORTED,

@@ -12,9 +12,12 @@ from forecast.kernel import LONGEST_S
 from forecast.needed import SLACK_S, SLOWDOWN, Needed, curve_risk
 from forecast.own_runs import (
     FEWEST_RUNS,
+    has_had_only_trials,
+    has_outgrown_its_runs,
     longest_to_cover_s,
     recent_needs_s,
-    took_longer,
+    risk_by_record,
+    timed_out_s,
     typical_run_s,
     with_room_s,
 )
@@ -46,6 +49,8 @@ _STEM_COMPLETED = column("stem_completed")
 _SIZE_OUT_OF_REACH = column("size_out_of_reach")
 _OPEN_SIBLINGS = column("open_siblings")
 _ARRAY_SIZE = column("array_size")
+_NAMED = column("named")
+_LONGEST_OF_LAST = column("kind_longest")
 _CHAINED = column("kind_chained")
 _REAL_RUNS = column("real_runs")
 
@@ -85,15 +90,18 @@ def advise_time(
         out.risk = out.timeout_risk = case.timeout_risk
     out.longest_run_s = longest_run_s if longest_run_s else np.nan
     safe_s = with_room_s(features, longest_run_s)
-    if features[_STEM_COMPLETED] and not features[_SIZE_OUT_OF_REACH]:
-        out.typical_s = typical_run_s(features, needed.median_s)
-
-    if features[_CHAINED]:
-        out.reason = Reason.CHAINED
-        return
-    if features[_SIZE_OUT_OF_REACH] and features[_STEM_COMPLETED]:
-        out.reason = Reason.NEW_SIZE
+    if has_outgrown_its_runs(features):
+        usual_s = safe_s = np.inf
+    is_new_size = features[_STEM_COMPLETED] > 0 and features[_SIZE_OUT_OF_REACH] == 1
+    if is_new_size or has_had_only_trials(features, request_s):
+        out.reason = Reason.NEW_SIZE if is_new_size else Reason.ONLY_TRIALS
         out.risk = out.timeout_risk = np.nan
+        return
+    if features[_STEM_COMPLETED]:
+        out.typical_s = typical_run_s(features, needed.median_s)
+    # A chain of timeouts far below this request was one of trials.
+    if features[_CHAINED] and request_s <= GROWTH * np.exp(features[_LONGEST_OF_LAST]):
+        out.reason = Reason.CHAINED
         return
     for place, risk in enumerate(OPTION_RISKS):
         limit_s = _shortest_within(case, risk, safe_s if risk <= site_risk else usual_s)
@@ -108,6 +116,8 @@ def advise_time(
         out.reason = Reason.NEW_USER
     elif not features[_STEM_COMPLETED]:
         out.reason = Reason.NEVER_FINISHED if features[_STEM_ENDED] else Reason.FIRST_RUN
+    elif longest_s < min(usual_s, request_s) and usual_s < np.inf:
+        out.reason = Reason.AT_MAXIMUM
     elif np.isnan(shorter_s):
         out.reason = _why_kept(case, site_risk, held_s[_BRIEF_PERCENTILE - 1])
     else:
@@ -129,9 +139,7 @@ def _case(
     if request_s < np.inf:
         describe_limit(features, request_s, request_s, needed.timeout_risk, inputs)
         timeout_risk = calibrated(calibration.request, inputs)
-    if took_longer(features, request_s):
-        # By Laplace's rule of succession. The forest would take the job for a trial.
-        timeout_risk = max(timeout_risk, (features[_REAL_RUNS] + 1) / (features[_REAL_RUNS] + 2))
+    timeout_risk = max(timeout_risk, risk_by_record(features))
     most_s = min(WORTH_SHORTENING * request_s, longest_s, LONGEST_S)
     return Case(features, needed, calibration.shorter, inputs, request_s, timeout_risk, most_s)
 
@@ -152,6 +160,8 @@ def _minutes_to_cover(run_s: float) -> int:
 @njit(cache=True, nogil=True)
 def _shortest_within(case: Case, risk: float, run_s: float) -> float:
     """The shortest limit within `risk` that also covers `run_s`; NaN if it is no shorter one."""
+    if run_s > case.most_s:
+        return np.nan
     least = _minutes_to_cover(run_s)
     most = int(case.most_s // 60)
     if least > most or _risk_at(case, 60.0 * most) > risk:
@@ -170,25 +180,33 @@ def _extend(
     features: NDArray[np.float32], request_s: float, longest_s: float, out: np.record
 ) -> None:
     """The curve ends at the request, so only real runs can tell the risk of a longer limit."""
-    longest_run_s = longest_to_cover_s(features)
-    covering_s = 60.0 * _minutes_to_cover((1 + SLOWDOWN) * longest_run_s)
-    wanted_s = max(60.0 * np.ceil(GROWTH * request_s / 60), covering_s)
     if longest_s <= request_s:
         out.reason = Reason.AT_MAXIMUM
         return
+    longest_run_s = longest_to_cover_s(features)
+    too_short_s = request_s
+    to_cover_s = longest_run_s
+    if features[_NAMED]:
+        too_short_s = max(request_s, 60 * np.floor((timed_out_s(features) + 1) / 60))
+        to_cover_s = np.fmax(longest_run_s, out.typical_s)
+    minutes = max(
+        np.ceil(GROWTH * too_short_s / 60), _minutes_to_cover((1 + SLOWDOWN) * to_cover_s)
+    )
     out.reason = Reason.WILL_TIME_OUT
-    out.suggested_s = min(wanted_s, longest_s)
+    out.suggested_s = min(60 * minutes, longest_s)
     out.risk = np.nan
-    if took_longer(features, request_s):
+    if risk_by_record(features):
         out.reason = Reason.TOOK_LONGER
         out.longest_run_s = longest_run_s
-        if out.suggested_s > longest_run_s:
+        if out.suggested_s > longest_run_s and not has_outgrown_its_runs(features):
             out.risk = 1 / (features[_REAL_RUNS] + 2)
 
 
 @njit(cache=True, nogil=True)
 def _why_kept(case: Case, site_risk: float, brief_s: float) -> Reason:
     """What rules out a shorter limit, found by taking away one obstacle after another."""
+    if has_outgrown_its_runs(case.features):
+        return Reason.TIMED_OUT_SINCE
     if case.timeout_risk > site_risk:
         return Reason.MAY_TIME_OUT
     if brief_s >= case.request_s / 2:

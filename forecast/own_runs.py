@@ -1,17 +1,24 @@
-"""What a kind's own real runs demand of any advice, whatever the forest says."""
+"""What a kind's own real runs demand of any advice, whatever the forest says.
+
+Where jobs have no names, one kind may mix many scripts, so its runs demand less.
+"""
 
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from ingest.history.arrays import TIMED_OUT
 from ingest.history.features import column
 
 FEWEST_RUNS = 3  # that show a habit
+_MOST = 0.75  # of the real runs
+_LONGEST_TRIAL_S = 3600  # as partitions for debugging allow
+_TRIAL_SHARE = 0.25  # of the limit that is asked for now
 
 _NAMED = column("named")
-_LAST = column("kind_last")
-_LAST_OUTCOME = column("kind_last_outcome")
+_STEM_COMPLETED = column("stem_completed")
+_STEM_HIGHEST_LIMIT = column("stem_highest_limit")
+_TIMED_OUT_AT = column("real_timed_out_at")
+_REAL_RUNS_TOO_LONG = column("real_runs_too_long")
 _LONGEST_OF_LAST = column("kind_longest")
 _REAL_RUNS = column("real_runs")
 _REAL_SHORTEST = column("real_shortest")
@@ -21,15 +28,37 @@ _REAL_LONGEST_THAT_FITS = column("real_longest_that_fits")
 
 
 @njit(cache=True, nogil=True, inline="always")
-def _has_habit(features: NDArray[np.float32]) -> bool:
-    """Whether the real runs speak for this job. Without a name, they may be of any script."""
-    return features[_NAMED] == 1 and features[_REAL_RUNS] >= FEWEST_RUNS
+def risk_by_record(features: NDArray[np.float32]) -> float:
+    """The chance of a timeout where most real runs needed more than the request, and otherwise 0.
+
+    The forest would take such a job for a trial. This is Laplace's rule of succession.
+    """
+    too_long = features[_REAL_RUNS_TOO_LONG]
+    runs = features[_REAL_RUNS]
+    if features[_NAMED] and too_long >= max(_MOST * runs, 2):
+        return (too_long + 1) / (runs + 2)
+    return 0.0
 
 
 @njit(cache=True, nogil=True, inline="always")
-def took_longer(features: NDArray[np.float32], request_s: float) -> bool:
-    """Whether every real run needed more."""
-    return _has_habit(features) and features[_REAL_SHORTEST] > np.log(request_s)
+def has_had_only_trials(features: NDArray[np.float32], request_s: float) -> bool:
+    """Whether its script has completed only under limits that are short, and far below this one."""
+    highest_s = np.rint(np.exp(features[_STEM_HIGHEST_LIMIT]))
+    is_short = highest_s <= min(_LONGEST_TRIAL_S, _TRIAL_SHARE * request_s)
+    return features[_NAMED] == 1 and features[_STEM_COMPLETED] > 0 and is_short
+
+
+@njit(cache=True, nogil=True, inline="always")
+def timed_out_s(features: NDArray[np.float32]) -> float:
+    """The longest timeout since the last real run, or 0."""
+    return np.fmax(np.exp(features[_TIMED_OUT_AT]), 0.0)
+
+
+@njit(cache=True, nogil=True, inline="always")
+def has_outgrown_its_runs(features: NDArray[np.float32]) -> bool:
+    """Whether it has since timed out later than any real run ended. Its need is then unknown."""
+    is_explained = features[_REAL_LONGEST] > features[_TIMED_OUT_AT]
+    return features[_NAMED] == 1 and timed_out_s(features) > 0 and not is_explained
 
 
 @njit(cache=True, nogil=True)
@@ -37,7 +66,7 @@ def recent_needs_s(features: NDArray[np.float32]) -> tuple[float, float]:
     """What every option must cover, and what the suggestion must cover; 0 where nothing is known.
 
     The forest reads a kind's last jobs however they ended. These keep it from advising less than
-    the real runs took, and less than a limit that has just proved too short.
+    the real runs took, and less than a limit that has since proved too short.
     """
     usual_s = np.fmax(np.exp(features[_REAL_MEDIAN]), 0.0)
     longest_s = np.fmax(np.exp(features[_REAL_LONGEST_THAT_FITS]), usual_s)
@@ -45,9 +74,7 @@ def recent_needs_s(features: NDArray[np.float32]) -> tuple[float, float]:
         usual_s = longest_s
     elif not features[_NAMED]:  # those runs may be of any script
         usual_s = 0.0
-    if features[_LAST_OUTCOME] == TIMED_OUT:
-        usual_s = max(usual_s, np.exp(features[_LAST]))
-    return usual_s, max(usual_s, longest_s)
+    return max(usual_s, timed_out_s(features)), max(longest_s, timed_out_s(features))
 
 
 @njit(cache=True, nogil=True, inline="always")
@@ -65,7 +92,8 @@ def with_room_s(features: NDArray[np.float32], longest_run_s: float) -> float:
 @njit(cache=True, nogil=True)
 def typical_run_s(features: NDArray[np.float32], median_s: float) -> float:
     """The median of the real runs, or else the forest's, within what those took."""
-    if _has_habit(features) or features[_REAL_MEDIAN] > features[_LONGEST_OF_LAST]:
+    has_habit = features[_NAMED] == 1 and features[_REAL_RUNS] >= FEWEST_RUNS
+    if has_habit or features[_REAL_MEDIAN] > features[_LONGEST_OF_LAST]:
         return np.exp(features[_REAL_MEDIAN])
     if median_s == np.inf:
         return np.nan
@@ -75,7 +103,6 @@ def typical_run_s(features: NDArray[np.float32], median_s: float) -> float:
 
 @njit(cache=True, nogil=True)
 def longest_to_cover_s(features: NDArray[np.float32]) -> float:
-    """What a longer limit must cover; 0 where nothing is known."""
-    # Without a name, the longest run may be that of quite another script.
+    """The run that a longer limit must cover; 0 where nothing is known."""
     run = features[_REAL_LONGEST] if features[_NAMED] else features[_REAL_MEDIAN]
     return np.fmax(np.exp(run), 0.0)

@@ -15,7 +15,6 @@ from forecast.limits import GROWTH
 from forecast.needed import UNSEEN
 from forecast.own_runs import FEWEST_RUNS
 from forecast.promise import WORTH_SHORTENING
-from ingest.history.arrays import OUT_OF_MEMORY
 from ingest.history.features import column, columns_of
 
 # Among all the features of run times, the few of usage would seldom be tried.
@@ -31,9 +30,10 @@ _DEVIATIONS = np.linspace(-8, 24, 321)  # the grid of the memory curve
 _PAST_EFFICIENCIES = tuple(column(f"{key}_mean_efficiency") for key in ("user", "kind", "exact"))
 _CPUS = column("cpus")
 _STEM_COMPLETED = column("stem_completed")
-_LAST_OUTCOME = column("kind_last_outcome")
+_REAL_RUNS = column("real_runs")
+_KILLED_AT = column("real_out_of_memory_at")
 _MEMORIES = column("kind_memories")
-_LAST_MEMORY = column("kind_last_memory")
+_MOST_MEMORY = column("kind_most_memory")
 _MEAN_MEMORY = column("kind_mean_memory")
 _MEMORY_SPREAD = column("kind_memory_spread")
 _REAL_MOST_MEMORY = column("real_most_memory")
@@ -115,7 +115,7 @@ def advise_usage(
         return
     out.mem_mb = advised_mb
     # The peak that killed a job is not known, and so nor is the risk of asking for more.
-    if features[_LAST_OUTCOME] != OUT_OF_MEMORY:
+    if np.isnan(features[_KILLED_AT]):
         deviation = (np.log(advised_mb / (1 + _SAMPLING_ERROR)) - centre) / spread
         points_within = np.searchsorted(_DEVIATIONS, deviation + UNSEEN)
         out.mem_risk = max(surviving[max(points_within - 1, 0)], UNSEEN)
@@ -150,13 +150,15 @@ def write_memory_curve(usage: UsageArrays, attended: Attended, out: NDArray[np.f
 @njit(cache=True, nogil=True)
 def _memory_to_ask(features: NDArray[np.float32], needed_mb: float, asked_mb: float) -> float:
     """More after a kill, or less where that is worth it; otherwise NaN."""
-    last_mb = np.exp(features[_LAST_MEMORY])
-    seen_mb = np.fmax(last_mb, np.exp(features[_REAL_MOST_MEMORY]))
-    if features[_LAST_OUTCOME] == OUT_OF_MEMORY:
-        if WORTH_SHORTENING * asked_mb > last_mb:  # its owner has raised it already
+    killed_mb = np.rint(np.exp(features[_KILLED_AT]))
+    seen_mb = np.exp(np.fmax(features[_MOST_MEMORY], features[_REAL_MOST_MEMORY]))
+    if killed_mb > 0:
+        if WORTH_SHORTENING * asked_mb > killed_mb:  # its owner has raised it already
             return np.nan
-        wanted_mb = np.fmax((1 + _SAMPLING_ERROR) * seen_mb, GROWTH * np.rint(last_mb))
+        wanted_mb = np.fmax((1 + _SAMPLING_ERROR) * seen_mb, GROWTH * killed_mb)
         return np.ceil(np.fmax(needed_mb, wanted_mb) / _STEP_MB) * _STEP_MB
+    if features[_REAL_RUNS] < FEWEST_RUNS:
+        return np.nan
     wanted_mb = (1 + _SAMPLING_ERROR) * np.maximum(needed_mb, seen_mb)
     wanted_mb = np.ceil(wanted_mb / _STEP_MB) * _STEP_MB
     return wanted_mb if wanted_mb <= WORTH_SHORTENING * asked_mb else np.nan

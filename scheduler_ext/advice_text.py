@@ -86,7 +86,11 @@ def _reason_and_typical_time(request: Request, forecast: Forecast) -> str:
     if forecast.new_limit_s is None and forecast.suggested_s is not None:
         if not math.isfinite(request.limit_s):
             sentences.append("The limit above is your usual one.")
-        elif forecast.reason not in (Reason.ABOUT_RIGHT, Reason.MAY_TIME_OUT):
+        elif forecast.reason not in (
+            Reason.ABOUT_RIGHT,
+            Reason.MAY_TIME_OUT,
+            Reason.TIMED_OUT_SINCE,
+        ):
             sentences.append("Keep your request.")
     if forecast.typical_s is not None and forecast.reason is not Reason.ERRATIC:
         sentences.append(f"Typical time to finish: {spoken_time(forecast.typical_s)}.")
@@ -121,7 +125,7 @@ def _memory_option(request: Request, forecast: Forecast, memory: MemoryForm) -> 
 
 def _about_memory(forecast: Forecast, memory: MemoryForm) -> str:
     if forecast.mem_risk is None:
-        return "Its last run ran out of memory, so how much more it needs is not known."
+        return "It has lately run out of memory, so how much more it needs is not known."
     asked = "" if math.isnan(memory.asked_mb) else f", in place of your {memory.asked_mb:.0f}M"
     return f"Chance of running out of that memory{asked}: {_chance(forecast.mem_risk)}."
 

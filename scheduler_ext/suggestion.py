@@ -45,10 +45,11 @@ def _from_own_model(state: State, call: SbatchCall) -> Suggestion:
 
     request = call.request
     model = state.models().load()
-    found = forecast.local_forecast(state.store(), model, request, state.settings)
+    store = state.store()
+    found = forecast.local_forecast(store, model, request, state.settings)
     caveat, age_days = "", (time.time() - model.trained_at) / 86_400
-    if not found.similar:
-        caveat = f"no ended job of user {request.user!r} is stored; --user names another"
+    if found.reason is forecast.Reason.NEW_USER and store.jobs(user=request.user, newest=1).empty:
+        caveat = f"no job of user {request.user!r} is stored; --user names another"
     elif age_days > state.config.model.max_age_days:
         caveat = f"the model is {age_days:.0f} days old; `walltime nightly` makes a new one"
     lines = advice_lines(request, found, call.memory)

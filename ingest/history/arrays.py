@@ -48,6 +48,7 @@ GROUP = np.dtype(
         ("last_completed", "i4"),
         ("completed", "i4"),
         ("longest_completed", "f4"),  # log time, ever
+        ("highest_limit", "f4"),  # log time, of any that completed; inf for no limit
         ("waiting", "i4"),
         ("running", "i4"),
         ("last_submitted", "i4"),

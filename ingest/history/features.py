@@ -40,7 +40,9 @@ _OF_USAGE = _fields(
     "memory_spread",
 )  # fmt: skip
 # What the advice reads, and no forest does. The same goes for REAL_RUNS.
-_FOR_ADVICE = _fields("open_siblings", "stem_completed", "named", "size_out_of_reach")
+_FOR_ADVICE = _fields(
+    "open_siblings", "stem_completed", "named", "size_out_of_reach", "stem_highest_limit"
+)
 
 _USAGE_KEYS = (keys.BY_USER, keys.BY_STEM, keys.BY_KIND, keys.BY_EXACT)
 _CLOSEST_FIRST = (
@@ -130,7 +132,9 @@ def describe(
     for place, key in enumerate(_USAGE_KEYS):
         _describe_usage(history, groups[key], key, scaling, features.usage[place])
     features.for_advice.open_siblings = open_siblings
-    features.for_advice.stem_completed = history.groups[groups[keys.BY_STEM]]["completed"]
+    script = history.groups[groups[keys.BY_STEM]]
+    features.for_advice.stem_completed = script["completed"]
+    features.for_advice.stem_highest_limit = script["highest_limit"]
     features.for_advice.named = request[keys.NAMED] == 1
     features.for_advice.size_out_of_reach = is_out_of_reach(scaling)
 

@@ -7,26 +7,30 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from ingest.history.arrays import NO_JOB, RECENT, HistoryArrays
-from ingest.history.keys import LIMIT
+from ingest.history.arrays import COMPLETED, NO_JOB, OUT_OF_MEMORY, RECENT, TIMED_OUT, HistoryArrays
+from ingest.history.keys import BY_KIND, LIMIT
 from ingest.history.sizes import Scaling, growth
 
 # Times and memory are natural logarithms, and NaN where there is no such run.
 REAL_RUNS = np.dtype(
     [
         ("runs", "f4"),  # at most RECENT, which are the runs behind `shortest` and `median`
+        ("runs_too_long", "f4"),  # of those, the ones above the limit that is asked for now
         ("shortest", "f4"),
         ("median", "f4"),
         ("longest", "f4"),
         ("longest_that_fits", "f4"),  # within the limit that is asked for now
         ("most_memory", "f4"),
+        # The most that any job was killed at since the last real run.
+        ("timed_out_at", "f4"),
+        ("out_of_memory_at", "f4"),
     ]
 )
 # A limit that is nearly right should be cut only on long evidence. Otherwise every lucky stretch
 # would lower it for a user who follows the advice, and nothing would raise it again.
 _RUNS_UNDER_A_TIGHT_LIMIT = 100
 _TIGHT = np.log(0.5)  # a run has used this share of the limit
-_MOST_SEARCHED = 2000  # completed runs, which bounds the time of one forecast
+_MOST_SEARCHED = 2000  # runs, which bounds the time of one forecast
 
 
 @njit(cache=True, nogil=True)
@@ -62,6 +66,7 @@ def describe_real_runs(
 
     recent = recent[: min(count, RECENT)]
     out["runs"] = len(recent)
+    out["runs_too_long"] = (recent > limit).sum()
     if count:
         sort_in_place(recent)
         out["shortest"] = recent[0]
@@ -70,6 +75,28 @@ def describe_real_runs(
         out["longest"] = longest
     if np.isfinite(longest_that_fits):
         out["longest_that_fits"] = longest_that_fits
+    _describe_kills(history, kind, full_run, scaling, out)
+
+
+@njit(cache=True, nogil=True)
+def _describe_kills(
+    history: HistoryArrays, kind: int, full_run: float, scaling: Scaling, out: np.void
+) -> None:
+    job = history.groups[kind]["last_ended"]
+    for _ in range(_MOST_SEARCHED):
+        if job == NO_JOB:
+            break
+        run = history.runs[job]
+        if run["outcome"] == COMPLETED and not run["log_limit"] < full_run:
+            break
+        memory = run["log_memory"] + growth(history, scaling, scaling.memory_power, job)
+        out["most_memory"] = np.fmax(out["most_memory"], memory)
+        if run["outcome"] == OUT_OF_MEMORY:
+            out["out_of_memory_at"] = np.fmax(out["out_of_memory_at"], memory)
+        if run["outcome"] == TIMED_OUT:
+            elapsed = run["log_elapsed"] + growth(history, scaling, scaling.time_power, job)
+            out["timed_out_at"] = np.fmax(out["timed_out_at"], elapsed)
+        job = history.ended_before[job, BY_KIND]
 
 
 @njit(cache=True, nogil=True)

@@ -15,6 +15,14 @@ from ingest.history.arrays import NO_JOB, RECENT, HistoryArrays
 
 _STEEPEST_POWER = 4.0  # a steeper fit comes from noise between sizes that are nearly equal
 _MOST_SEARCHED = 200  # completed runs, among which those with a hint are looked for
+# How far above the largest size the fit is trusted, however narrow or wide the sizes have ranged.
+_LEAST_REACH = np.log(1.25)
+_MOST_REACH = np.log(4.0)
+
+
+class Power(NamedTuple):
+    within: float  # the sizes that have run
+    above: float  # the largest of them
 
 
 class Scaling(NamedTuple):
@@ -24,15 +32,16 @@ class Scaling(NamedTuple):
     size: float
     smallest: float  # of the sizes that the powers were fitted to
     largest: float
-    time_power: float
-    memory_power: float
+    time_power: Power
+    memory_power: Power
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def fit_scaling(history: HistoryArrays, groups: NDArray[np.int32], size_hint: float) -> Scaling:
     script = int(groups[keys.BY_STEM])
+    flat = Power(0.0, 0.0)
     if not size_hint > 0:
-        return Scaling(script, np.nan, np.nan, np.nan, 0.0, 0.0)
+        return Scaling(script, np.nan, np.nan, np.nan, flat, flat)
     sizes = np.empty(RECENT)
     times = np.empty(RECENT)
     memories = np.empty(RECENT)
@@ -49,7 +58,7 @@ def fit_scaling(history: HistoryArrays, groups: NDArray[np.int32], size_hint: fl
             count += 1
         job = run["completed_before"]
     if not count:
-        return Scaling(script, np.log(size_hint), np.nan, np.nan, 0.0, 0.0)
+        return Scaling(script, np.log(size_hint), np.nan, np.nan, flat, flat)
     sizes = sizes[:count]
     time_power = _power(sizes, times[:count])
     memory_power = _power(sizes, memories[:count])
@@ -57,7 +66,7 @@ def fit_scaling(history: HistoryArrays, groups: NDArray[np.int32], size_hint: fl
 
 
 @njit(cache=True, nogil=True, inline="always")
-def growth(history: HistoryArrays, scaling: Scaling, power: float, job: int) -> float:
+def growth(history: HistoryArrays, scaling: Scaling, power: Power, job: int) -> float:
     """What to add to an earlier job's log time or log memory; 0 for a job of another script."""
     if np.isnan(scaling.largest) or history.group_of[job, keys.BY_STEM] != scaling.script:
         return 0.0
@@ -69,27 +78,35 @@ def growth(history: HistoryArrays, scaling: Scaling, power: float, job: int) -> 
 
 @njit(cache=True, nogil=True)
 def is_out_of_reach(scaling: Scaling) -> bool:
-    """Whether the size is further above the largest run than that is above the smallest."""
+    """Whether the size is further above the largest run than the sizes so far can tell."""
     if np.isnan(scaling.size):
         return False
-    return not scaling.size - scaling.largest <= scaling.largest - scaling.smallest
+    reach = min(max(scaling.largest - scaling.smallest, _LEAST_REACH), _MOST_REACH)
+    return not scaling.size - scaling.largest <= reach
 
 
 @njit(cache=True, nogil=True)
-def _level(scaling: Scaling, power: float, size: float) -> float:
+def _level(scaling: Scaling, power: Power, size: float) -> float:
     """The fitted line, bent to the safe side where no run has tested it.
 
-    Above the largest size, growth is at least proportional. Below the smallest, only half of the
-    fall is trusted, since a job's fixed costs do not shrink.
+    Below the smallest size, only half of the fall is trusted, since fixed costs do not shrink.
     """
     within = min(max(size, scaling.smallest), scaling.largest)
     if size > within:
-        return power * within + max(power, 1.0) * (size - within)
-    return power * within + min(power, 1.0) / 2 * (size - within)
+        return power.within * within + power.above * (size - within)
+    return power.within * within + min(power.within, 1.0) / 2 * (size - within)
 
 
 @njit(cache=True, nogil=True)
-def _power(sizes: NDArray[np.float64], values: NDArray[np.float64]) -> float:
+def _power(sizes: NDArray[np.float64], values: NDArray[np.float64]) -> Power:
+    """Fixed costs flatten the slope, so the larger sizes say more of what lies above them."""
+    within = _slope(sizes, values)
+    larger = sizes >= sizes.mean()
+    return Power(within, max(within, _slope(sizes[larger], values[larger]), 1.0))
+
+
+@njit(cache=True, nogil=True)
+def _slope(sizes: NDArray[np.float64], values: NDArray[np.float64]) -> float:
     """The least-squares slope over the known values; 0 where their sizes are all the same."""
     known = ~np.isnan(values)
     sizes = sizes[known]

@@ -50,7 +50,11 @@ class Times(NamedTuple):
         return found
 
 
-def in_order(found: NDArray[np.void]) -> NDArray[np.void]:
-    """Those of the events that have happened. Ties keep their order."""
+def in_order(found: NDArray[np.void], attempts: NDArray[np.uint64]) -> NDArray[np.void]:
+    """Those of the events that have happened. `attempts` has a hash for each job number.
+
+    Ends in one second go by that hash, and so not by when accounting told of them.
+    """
     found = found[~np.isnan(found["moment"])]
-    return found[np.lexsort((found["kind"], found["moment"]))]
+    among_ends = np.where(found["kind"] == END, attempts[found["job"]], 0)
+    return found[np.lexsort((among_ends, found["kind"], found["moment"]))]

@@ -186,6 +186,64 @@ def test_short_trials_never_push_the_real_runs_out(state, trials):
         assert told(own, limit_s=600).suggested_s > max(STEADY)
 
 
+@pytest.mark.parametrize(("state", "limit_s"), [("FAILED", 12 * HOUR), ("COMPLETED", 600)])
+@pytest.mark.parametrize("killed", ["TIMEOUT", "OUT_OF_MEMORY"])
+def test_a_crash_or_a_trial_does_not_erase_a_kill(killed, state, limit_s):
+    own = runs(
+        [*STEADY, 12 * HOUR if killed == "TIMEOUT" else HOUR, 60],
+        state=["COMPLETED"] * 20 + [killed, state],
+        limit_s=[12 * HOUR] * 21 + [limit_s],
+        peak_mem_mb=[2000] * 20 + [14_000, 100],
+    )
+    found = told(own, limit_s=DAY)
+    if killed == "TIMEOUT":
+        assert (found.reason, found.suggested_s) == (Reason.TIMED_OUT_SINCE, DAY)
+        assert [option.limit_s for option in found.options] == [DAY]
+        assert (found.suggested_mem_mb or math.inf) > 14_000
+    else:
+        assert found.suggested_mem_mb >= 24_000
+        assert told(own, mem_mb=32_000).suggested_mem_mb is None
+
+
+@pytest.mark.parametrize("state", ["COMPLETED", "TIMEOUT"])
+def test_the_first_full_run_after_trials_keeps_its_time_and_memory(state):
+    found = told(
+        runs([60 if state == "COMPLETED" else 600] * 5, limit_s=600, state=state, peak_mem_mb=200)
+    )
+    assert (found.verdict, found.suggested_s) == (Verdict.THIN_HISTORY, 12 * HOUR)
+    assert (found.suggested_mem_mb, found.typical_s) == (None, None)
+
+
+def test_trials_that_time_out_one_after_another_are_no_chain():
+    states = ["COMPLETED"] * 20 + ["TIMEOUT"] * 12
+    own = runs(STEADY + [600] * 12, gap_s=5, state=states, limit_s=[12 * HOUR] * 20 + [600] * 12)
+    assert told(own).verdict is not Verdict.RUNS_TO_LIMIT
+
+
+@pytest.mark.parametrize("elapsed_s", [[6 * HOUR] * 14 + [30], [6 * HOUR] * 2])
+def test_a_request_below_most_real_runs_is_raised_to_cover_them(elapsed_s):
+    found = told(runs(elapsed_s), limit_s=HOUR)
+    assert (found.reason, found.suggested_s > 6 * HOUR) == (Reason.TOOK_LONGER, True)
+
+
+def test_a_longer_limit_passes_those_that_have_timed_out():
+    own = runs(
+        STEADY + [4 * HOUR] * 3, state=["COMPLETED"] * 20 + ["TIMEOUT"] * 3, limit_s=4 * HOUR
+    )
+    assert told(own, limit_s=HOUR / 2).suggested_s == 6 * HOUR
+
+
+def test_growth_that_fixed_costs_hide_is_followed_above_the_largest_size():
+    sizes = np.array([1, 2, 3, 5, 10, 20, 40, 70, 100])
+    own = runs(600 + sizes**2, limit_s=2 * DAY, comment=[f"walltime=size:{one}" for one in sizes])
+    found = told(own, comment="walltime=size:250", limit_s=2 * DAY)
+    assert found.suggested_s > 600 + 250**2
+
+
+def test_a_job_without_a_limit_is_told_if_its_partition_allows_too_little():
+    assert told(runs(STEADY), HOUR / 2, limit_s=math.inf).reason is Reason.AT_MAXIMUM
+
+
 def test_the_first_run_of_a_script_keeps_its_request():
     found = told(runs(STEADY), name="another")
     assert (found.reason, found.suggested_s) == (Reason.FIRST_RUN, 12 * HOUR)

@@ -57,6 +57,14 @@ def test_records_may_come_in_any_order_after_any_earlier_versions(order, version
     assert_as_if_fresh(forecaster)
 
 
+def test_jobs_that_end_in_one_second_may_be_told_of_in_any_order():
+    tied = OWN.assign(start=LATER - 9 - OWN.elapsed_s, end=LATER - 9, submit=END)
+    forecaster = Forecaster(model(), tied[10:], SETTINGS)
+    forecaster.observe(tied[:10])
+    fresh = Forecaster(model(), tied, SETTINGS)
+    assert forecaster.forecast(ASKED, LATER).similar == fresh.forecast(ASKED, LATER).similar
+
+
 def test_a_row_from_before_a_jobs_end_does_not_undo_that_end():
     forecaster = Forecaster(model(), OWN, SETTINGS)
     forecaster.observe(OWN.assign(**EARLIER_VERSIONS["still running"]))

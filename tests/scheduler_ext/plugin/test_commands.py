@@ -45,7 +45,7 @@ def test_suggest_advises_a_job_with_no_time(suggest):
 def test_suggest_keeps_a_strangers_request_and_says_why(suggest):
     done = suggest("-t90", "--user", "nobody")
     assert done.stdout.startswith("#SBATCH --time=01:30:00\nToo little history")
-    assert "no ended job of user 'nobody'" in done.stderr
+    assert "no job of user 'nobody'" in done.stderr
 
 
 def test_suggest_with_neither_model_nor_slurm_says_what_to_do(tmp_path):
