@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from forecast.needed import UNSEEN
 from forecast.outcomes import Outcomes, is_shorter
+from forecast.promise import WORTH_SHORTENING
 from ingest.history.arrays import RECENT, TIMED_OUT
 from ingest.history.features import column
 
@@ -27,6 +28,7 @@ _WEIGHTS = {
     "open_siblings": (0.1, 0.1),
     "never_finished": (0.5, 0.0),  # no run of its script has completed
     "no_limit": (0.0, -np.inf),
+    "steady_fit": (-1.5, -np.inf),  # up to 1 if every run has used most of the request, but not all
 }
 INPUTS = np.dtype([(name, np.float32) for name in _WEIGHTS])
 INPUT_COUNT = len(_WEIGHTS)
@@ -50,6 +52,8 @@ EVIDENCE = np.dtype(
 
 _NAMED = column("named")
 _REAL_RUNS = column("real_runs")
+_TIMEOUTS = column("kind_timeouts")
+_REAL_SHORTEST = column("real_shortest")
 _REAL_LONGEST = column("real_longest")
 _OPEN_SIBLINGS = column("open_siblings")
 _ARRAY_SIZE = column("array_size")
@@ -94,6 +98,10 @@ def describe_limit(
             inputs.cut = min(np.log(request_s / limit_s), _DEEPEST_CUT)
         else:
             inputs.no_limit = 1
+    elif features[_TIMEOUTS] == 0:
+        uses_most = np.exp(features[_REAL_SHORTEST]) > request_s / 2
+        if uses_most and np.exp(features[_REAL_LONGEST]) < WORTH_SHORTENING * request_s:
+            inputs.steady_fit = runs / RECENT
 
 
 @njit(cache=True, nogil=True, inline="always")

@@ -256,6 +256,12 @@ def test_a_job_that_has_never_finished_has_no_typical_time():
     assert found.suggested_s >= HOUR
 
 
+def test_a_limit_is_about_right_only_if_its_runs_use_most_of_it():
+    assert told(runs(STEADY, limit_s=1.2 * HOUR), limit_s=1.2 * HOUR).reason is Reason.ABOUT_RIGHT
+    mostly_brief = runs([600, 700, 4000, 650] * 5, limit_s=1.2 * HOUR)
+    assert told(mostly_brief, limit_s=1.2 * HOUR).reason is not Reason.ABOUT_RIGHT
+
+
 def test_a_limit_that_often_runs_out_is_not_called_about_right():
     states = ["COMPLETED", "COMPLETED", "TIMEOUT", "COMPLETED"] * 5
     own = runs([3000, 3300, HOUR, 3100] * 5, limit_s=HOUR, state=states)

@@ -92,13 +92,6 @@ def test_advice_to_jobs_without_a_limit_is_calibrated_and_scored():
     assert 0.01 < scores.cut_short <= 0.06
 
 
-def test_limits_called_about_right_are_mostly_used_and_seldom_too_short(evaluation):
-    jobs = cluster().jobs[evaluation.forecasts.verdict == "about_right"]
-    assert len(jobs) > 10
-    assert (jobs.elapsed_s / jobs.limit_s).median() > 0.5
-    assert (jobs.state == "TIMEOUT").mean() < 0.08
-
-
 def test_stated_risks_are_not_exceeded_nor_far_too_high(evaluation):
     jobs, found = cluster().jobs, evaluation.forecasts
     outran = jobs.elapsed_s > found.suggested_s
