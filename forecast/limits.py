@@ -17,6 +17,7 @@ from forecast.own_runs import (
     longest_to_cover_s,
     recent_needs_s,
     risk_by_record,
+    shortest_run_s,
     timed_out_s,
     typical_run_s,
     with_room_s,
@@ -209,7 +210,7 @@ def _why_kept(case: Case, site_risk: float, brief_s: float) -> Reason:
         return Reason.TIMED_OUT_SINCE
     if case.timeout_risk > site_risk:
         return Reason.MAY_TIME_OUT
-    if brief_s >= case.request_s / 2:
+    if max(brief_s, shortest_run_s(case.features)) >= case.request_s / 2:
         return Reason.ABOUT_RIGHT
     if not np.isnan(_shortest_within(case, site_risk, 0.0)):
         return Reason.LONG_RUN

@@ -28,6 +28,17 @@ _REAL_LONGEST_THAT_FITS = column("real_longest_that_fits")
 
 
 @njit(cache=True, nogil=True, inline="always")
+def _has_habit(features: NDArray[np.float32]) -> bool:
+    return features[_NAMED] == 1 and features[_REAL_RUNS] >= FEWEST_RUNS
+
+
+@njit(cache=True, nogil=True, inline="always")
+def shortest_run_s(features: NDArray[np.float32]) -> float:
+    """0 unless the real runs show a habit."""
+    return np.exp(features[_REAL_SHORTEST]) if _has_habit(features) else 0.0
+
+
+@njit(cache=True, nogil=True, inline="always")
 def risk_by_record(features: NDArray[np.float32]) -> float:
     """The chance of a timeout where most real runs needed more than the request, and otherwise 0.
 
@@ -92,8 +103,7 @@ def with_room_s(features: NDArray[np.float32], longest_run_s: float) -> float:
 @njit(cache=True, nogil=True)
 def typical_run_s(features: NDArray[np.float32], median_s: float) -> float:
     """The median of the real runs, or else the forest's, within what those took."""
-    has_habit = features[_NAMED] == 1 and features[_REAL_RUNS] >= FEWEST_RUNS
-    if has_habit or features[_REAL_MEDIAN] > features[_LONGEST_OF_LAST]:
+    if _has_habit(features) or features[_REAL_MEDIAN] > features[_LONGEST_OF_LAST]:
         return np.exp(features[_REAL_MEDIAN])
     if median_s == np.inf:
         return np.nan
