@@ -50,11 +50,13 @@ class Times(NamedTuple):
         return found
 
 
-def in_order(found: NDArray[np.void], attempts: NDArray[np.uint64]) -> NDArray[np.void]:
-    """Those of the events that have happened. `attempts` has a hash for each job number.
+def in_order(found: NDArray[np.void], wanted: NDArray[np.bool_] | bool = True) -> NDArray[np.void]:
+    """The wanted ones of (jobs, 3) events, if they have happened.
 
-    Ends in one second go by that hash, and so not by when accounting told of them.
+    Ties go by the jobs' own earlier moments, and so not by when accounting told of them.
     """
-    found = found[~np.isnan(found["moment"])]
-    among_ends = np.where(found["kind"] == END, attempts[found["job"]], 0)
-    return found[np.lexsort((among_ends, found["kind"], found["moment"]))]
+    jobs, stages = np.nonzero(~np.isnan(found["moment"]) & wanted)
+    submits, starts, _ = found["moment"][jobs].T
+    found = found[jobs, stages]
+    starts = np.where(found["kind"] == END, starts, 0)
+    return found[np.lexsort((starts, submits, found["kind"], found["moment"]))]
