@@ -113,9 +113,7 @@ class History:
     def unrecorded_events(self, jobs: pd.DataFrame, numbers: NDArray[np.int64]) -> NDArray[np.void]:
         """What the rows say has happened that the history does not know yet, in order."""
         unknown = np.isnan(Times.of_runs(self.arrays.runs[numbers]).moments)
-        return in_order(
-            Times.of_jobs(jobs).as_events(numbers)[unknown], self.arrays.runs["attempt"]
-        )
+        return in_order(Times.of_jobs(jobs).as_events(numbers), unknown)
 
     def events_to_record(
         self, jobs: pd.DataFrame, numbers: NDArray[np.int64], from_scratch: bool
@@ -133,8 +131,7 @@ class History:
         everything = recorded.as_events(np.arange(self.size))
         everything[numbers] = Times.of_jobs(jobs).as_events(numbers)
         self._forget_events()
-        by_submit = np.argsort(everything["moment"][:, 0], kind="stable")
-        return in_order(everything[by_submit].ravel(), self.arrays.runs["attempt"])
+        return in_order(everything)
 
     def record(self, jobs: pd.DataFrame, until: float = np.inf) -> None:
         """Record what happened up to a moment in `jobs`, the table that made this history."""

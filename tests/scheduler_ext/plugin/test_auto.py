@@ -49,7 +49,8 @@ def test_a_running_jobs_limit_is_raised_a_step_and_accounting_teaches_its_reques
     auto.settle()
     assert minutes(auto, job_id) == first
     # With polls so far apart, the job would reach its limit before the next but one.
-    auto.configure("advise", service={"poll_seconds": 200}, cluster="sandbox", wait=False)
+    poll_s = 45 * first - 75
+    auto.configure("advise", service={"poll_seconds": poll_s}, cluster="sandbox", wait=False)
     try:
         wait_until(lambda: minutes(auto, job_id) == 2 * first, seconds=30)
         slurm.run("scancel", job_id)
@@ -101,10 +102,11 @@ def test_the_whole_request_comes_back_on_a_requeue(auto):
 
 def test_a_limit_that_its_owner_has_set_since_stays(auto):
     job_id = running(auto)
-    auto.slurm.run("scontrol", "update", f"JobId={job_id}", "TimeLimit=3", user="sbxalice")
+    lower = minutes(auto, job_id) - 1
+    auto.slurm.run("scontrol", "update", f"JobId={job_id}", f"TimeLimit={lower}", user="sbxalice")
     auto.settle()
     auto.stop()
-    assert minutes(auto, job_id) == 3
+    assert minutes(auto, job_id) == lower
 
 
 RESERVE = (

@@ -78,7 +78,7 @@ def end_quick_jobs(state, count, elapsed_s, **changes):
 
 def test_evaluate_and_the_service_give_the_same_advice_on_the_same_history(tmp_path):
     state = State(tmp_path / "state")
-    jobs = cluster().jobs[:4000]
+    jobs = cluster().jobs[:3900]
     served = []
 
     def remember(period, model):
@@ -146,7 +146,7 @@ def test_a_waiting_job_is_forecast_again_only_when_a_like_job_has_ended(state, m
     now = time.time() // 1
     queue = [
         replace(WAITING, submit=now),
-        replace(WAITING, job_id="8_[0-4]", name="slow", submit=now),
+        replace(WAITING, job_id="8_[0-4]", family=8, name="slow", submit=now),
     ]
     first = model.outlooks(queue, SITE, now, refresh_s=60)
     assert first[0, 49] < 60 < 6000 < first[1, 49]

@@ -81,7 +81,8 @@ def test_a_service_that_cannot_write_its_marks_withdraws_and_fails(plugin):
     plugin.configure("order")
     *_, quick = race(plugin)
     assert plugin.boost(quick) > 0
-    (obstacle := plugin.state.folder / "marks.new").mkdir()
+    (obstacle := plugin.state.marks_file).unlink()
+    obstacle.mkdir()
     try:
         later = plugin.slurm.sbatch("-Jquick", "-t120")
         assert plugin.process.wait(120) == 1

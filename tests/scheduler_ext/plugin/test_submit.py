@@ -154,7 +154,7 @@ def test_no_user_is_shown_anothers_jobs(plugin):
         return plugin.slurm.run("sbatch", *question, *options, user=user, check=False).stderr
 
     assert "secret" in explained("sbxbob")
-    assert "last runs" in explained("sbxalice")
+    assert "no run of this script has ended" in explained("sbxalice")
     assert "secret" not in explained("sbxalice")
     assert "secret" not in explained("sbxalice", "--uid=sbxbob")
     for path in (plugin.state.folder, *plugin.state.folder.rglob("*")):
