@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(file < .python-version)
 BIN := .venv/bin
 SOURCES := $(shell find abrsf forecast ingest policies -name '*.py')
 

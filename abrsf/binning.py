@@ -15,7 +15,7 @@ class BinnedFeatures(NamedTuple):
     edges: NDArray[np.float32]  # (features, FEATURE_BINS): the largest value of each bin
     varying: NDArray[np.int64]  # the features worth trying
 
-    def only(self, columns: NDArray[np.integer]) -> "BinnedFeatures":
+    def only(self, columns: NDArray[np.integer]) -> BinnedFeatures:
         """To split on these features alone, whichever were chosen before."""
         bins = self.bins[columns]
         return self._replace(varying=np.unique(columns[bins.min(axis=1) < bins.max(axis=1)]))

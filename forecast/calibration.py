@@ -146,7 +146,7 @@ def _fit(
         slope = (counts * (expit(log_odds) - missed)) @ values
         loss += _FIRST_WEIGHTS_COUNT_AS * moved @ moved / 2
         slope += _FIRST_WEIGHTS_COUNT_AS * moved
-        return loss / total, slope / total
+        return float(loss / total), slope / total
 
     bounds = [(least, None) for least in _LEAST_WEIGHTS]
     with threadpool_limits(1):  # for so few weights, threads only wait for each other

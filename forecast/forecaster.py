@@ -154,7 +154,7 @@ class Forecaster:
         )
 
 
-def local_forecast(store: "Store", model: Model, request: Request, settings: Settings) -> Forecast:
+def local_forecast(store: Store, model: Model, request: Request, settings: Settings) -> Forecast:
     """Answer one question as of the store's last news, from that user's and account's jobs."""
     jobs = store.jobs(user=request.user, newest=_LOCAL_JOBS)
     if account := request.account or next(iter(jobs.account.dropna()[-1:]), ""):

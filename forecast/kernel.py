@@ -110,7 +110,8 @@ def _horizon(work: Workspace, limit_s: float) -> float:
     """Where the curve ends: at the limit, or without one, well past the longest attended job."""
     if np.isfinite(limit_s):
         return limit_s
-    return min(2.0 * work.times[: work.attended.starts[-1]].max(), LONGEST_S)
+    longest_s = float(work.times[: work.attended.starts[-1]].max())
+    return min(2 * longest_s, LONGEST_S)
 
 
 @njit(cache=True, nogil=True, error_model="numpy")

@@ -35,7 +35,7 @@ class Models:
         self.folder = Path(folder)
         self._pointer = self.folder / "current"
 
-    def save(self, model: "Model") -> int:
+    def save(self, model: Model) -> int:
         """Store a model under the next number. It serves only once it is promoted."""
         import numpy as np
 
@@ -64,7 +64,7 @@ class Models:
         except ValueError:
             raise WalltimeError(f"{self._pointer} is damaged: run `walltime train`") from None
 
-    def load(self, version: int | None = None) -> "Model":
+    def load(self, version: int | None = None) -> Model:
         """The current model by default."""
         if (version := version or self.current_version()) is None:
             raise WalltimeError("no model yet: run `walltime ingest`, then `walltime train`")
@@ -101,7 +101,7 @@ class Models:
             if draft.stat().st_mtime < before:
                 draft.unlink(missing_ok=True)
 
-    def _read_whole(self, version: int) -> "Model":
+    def _read_whole(self, version: int) -> Model:
         from forecast.migration import brought_up_to_date
         from forecast.model import Model
 

@@ -50,9 +50,9 @@ class Outcomes(NamedTuple):
         return outran | (due & self.completed), outran
 
 
-def user_days(jobs: pd.DataFrame) -> NDArray[np.int64]:
+def user_days(jobs: pd.DataFrame) -> NDArray[np.integer]:
     owners = jobs.user.fillna(jobs.account).fillna("")
-    return jobs.groupby([owners, jobs.submit // 86_400]).ngroup().to_numpy(np.int64)
+    return jobs.groupby([owners, jobs.submit // 86_400]).ngroup().to_numpy()
 
 
 def is_shorter(limits_s: NDArray, requests_s: NDArray) -> NDArray[np.bool_]:

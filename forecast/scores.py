@@ -75,7 +75,7 @@ def score_forecasts(jobs: pd.DataFrame, forecasts: pd.DataFrame) -> Scores:
     return Scores(
         jobs=len(jobs),
         pinball=_ratio(pinball_losses(jobs, quantiles_s).sum(), len(jobs)),
-        accuracy=_ratio(closeness(median_s, held_s)[ended].sum(), ended.sum()),
+        accuracy=_ratio(closeness(median_s, held_s)[ended].sum(), int(ended.sum())),
         advised=int(advised.sum()),
         tested=record.tested,
         cut_short=np.nan if record.risk is None else record.risk,

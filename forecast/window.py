@@ -25,7 +25,7 @@ def without_future(jobs: pd.DataFrame) -> pd.DataFrame:
     return jobs[~ahead].reset_index(drop=True) if ahead.any() else jobs
 
 
-def training_window(store: "Store", settings: Settings) -> pd.DataFrame:
+def training_window(store: Store, settings: Settings) -> pd.DataFrame:
     """At most `window_jobs` jobs, from the `window_days` before the newest job."""
     jobs = without_future(store.jobs(newest=settings.window_jobs))
     since = jobs.submit.max() - settings.window_days * 86_400

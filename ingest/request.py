@@ -41,7 +41,7 @@ class Wishes:
     unknown: tuple[str, ...] = ()  # the parts that mean nothing to us
 
     @classmethod
-    def from_comment(cls, comment: str) -> "Wishes":
+    def from_comment(cls, comment: str) -> Wishes:
         parts = [part for word in _OUR_WORD.findall(comment) for part in word.lower().split(",")]
         sizes = [_SIZE.fullmatch(part) for part in parts]
         size = next((float(match[1]) for match in reversed(sizes) if match), math.nan)

@@ -5,7 +5,7 @@ in the waiting time and the queue, and cost a few nanoseconds a job.
 """
 
 import math
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from forecast import outlook as columns
 from forecast.outlook import SHORTEST_S
 
-Record: TypeAlias = Any  # one row of a structured array, whose fields numba reads as attributes
-Records: TypeAlias = NDArray[Any]
+type Record = Any  # one row of a structured array, whose fields numba reads as attributes
+type Records = NDArray[Any]
 
 NO_COLUMN = -1  # to rank by: the whole curve; for a soft limit: none
 LONGEST_S = 7 * 86_400.0  # with WIDEST, the job that earns no boost until it has waited

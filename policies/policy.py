@@ -52,7 +52,7 @@ class Policy(Rules):
         changes = self.partitions.get(partition.partition(",")[0])
         return self.model_copy(update=changes.model_dump(exclude_unset=True)) if changes else self
 
-    def at_scale(self, scale: PriorityScale) -> "Policy":
+    def at_scale(self, scale: PriorityScale) -> Policy:
         """The policy for a site with these priorities. An explicit `max_boost` stays as it is."""
         if self.max_boost is not None:
             return self

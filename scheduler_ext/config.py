@@ -23,7 +23,7 @@ class Stage(StrEnum):
     ORDER = "order"  # set SiteFactor
     SOFT = "soft"  # set TimeMin
 
-    def includes(self, other: "Stage") -> bool:
+    def includes(self, other: Stage) -> bool:
         return _STAGES.index(self) >= _STAGES.index(other)
 
 

@@ -183,7 +183,7 @@ def _quantities(settings: Mapping[str, str]) -> dict[str, Any]:
     def read(name: str, parse: Callable[[str], float] = _count, unset: float = 0) -> float:
         try:
             value = parse(settings[name]) if name in settings else unset
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             value = math.nan
         if name in settings and math.isnan(value):
             forms = f"; write {_TIME_FORMS}" if name == "time" else ""

@@ -1,7 +1,5 @@
 """The state folder: configuration, store, models and decisions. Everything loads on first use."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -37,7 +35,7 @@ class State(StateFolder):
         """When the current model became so. None where there is none that this user can read."""
         try:
             return (self.folder / "models" / "current").stat().st_mtime
-        except (FileNotFoundError, NotADirectoryError, PermissionError):
+        except FileNotFoundError, NotADirectoryError, PermissionError:
             return None
 
     def policy(self) -> policies.Policy:

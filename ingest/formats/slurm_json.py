@@ -41,7 +41,7 @@ def read_json(head: str, rest: IO[str], tally: Tally) -> Iterator[pa.Table]:
             records += _records(job)
             jobs.note_real_job()
             strays = 0
-        except (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError):
+        except AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError:
             if isinstance(job, dict) and "job_state" in job:
                 raise WalltimeError("lists the queue, not accounting. Use sacct --json") from None
             tally.reject("entries that are not one of accounting's jobs", reprlib.repr(job))

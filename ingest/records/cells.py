@@ -28,7 +28,7 @@ class Cells:
     def __contains__(self, name: str) -> bool:
         return name in self._records.column_names and self._records[name].null_count < self.size
 
-    def where(self, rows: Mask) -> "Cells":
+    def where(self, rows: Mask) -> Cells:
         return Cells(self._records.filter(rows))
 
     def first_of(self, *names: str) -> str:
@@ -63,7 +63,7 @@ class Cells:
         for text in coded.dictionary.to_pylist():
             try:
                 values.append(parse(text))
-            except (ValueError, OverflowError):
+            except ValueError, OverflowError:
                 values.append(-math.inf)
         numbers = np.array([*values, math.nan])[coded.indices.fill_null(-1).to_numpy()]
         self.unreadable[name] = refused = numbers == -math.inf

@@ -31,7 +31,7 @@ class Clock:
     def __init__(self, zone: str | None = None) -> None:
         try:
             self._zone = ZoneInfo(zone) if zone else None
-        except (KeyError, ValueError, OSError):
+        except KeyError, ValueError, OSError:
             raise WalltimeError(f"unknown time zone {zone!r}; write it as Europe/Paris") from None
         self._day_first: bool | None = None
 

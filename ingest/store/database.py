@@ -153,7 +153,7 @@ def _parse(address: str) -> sa.URL:
     try:
         url = sa.make_url(address)
         driver = _DRIVERS[url.get_backend_name()]
-    except (sa.exc.ArgumentError, ValueError, KeyError):
+    except sa.exc.ArgumentError, ValueError, KeyError:
         raise WalltimeError(
             "store_url must look like sqlite:////path/jobs.sqlite, postgresql://user:password@host/"
             "database or mariadb://user:password@host/database"

@@ -41,7 +41,7 @@ def fetch(connection: sa.Connection, queries: list[sa.Select], cluster: str) -> 
                     for collected, column in zip(texts, columns, strict=False):
                         collected.append(pa.array(column, pa.large_string()))
                     chunks.append(columns[len(_TEXTS) :].astype(np.float64))
-                except (TypeError, ValueError):
+                except TypeError, ValueError:
                     raise DamagedRowError("a job has a value of the wrong type") from None
     numbers = dict(zip(NUMBER_COLUMNS, np.concatenate(chunks, axis=1), strict=True))
     numbers["limit_s"][numbers["limit_s"] == schema.UNLIMITED] = np.inf

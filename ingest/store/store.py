@@ -25,7 +25,7 @@ class Added:
     new: int = 0
     updated: int = 0
 
-    def __add__(self, other: "Added") -> "Added":
+    def __add__(self, other: Added) -> Added:
         return Added(self.new + other.new, self.updated + other.updated)
 
 
@@ -212,7 +212,7 @@ def _find(connection: sa.Connection, name: str | None) -> _Cluster:
     """A store's only cluster answers to no name; and while it has none itself, to any."""
     clusters = [_Cluster(*row) for row in connection.execute(sa.select(schema.clusters))]
     for cluster in clusters:
-        if not all(map(isinstance, cluster, _CLUSTER_TYPES)):
+        if not all(map(isinstance, cluster, _CLUSTER_TYPES, strict=False)):
             raise DamagedRowError("a cluster has a value of the wrong type")
     if len(clusters) == 1 and not (name and clusters[0].name):
         return clusters[0]

@@ -28,7 +28,7 @@ class Figures:
     utilisation: float  # 0 to 1, from the first submission to the last
 
     @classmethod
-    def mean(cls, several: Sequence["Figures"]) -> "Figures":
+    def mean(cls, several: Sequence[Figures]) -> Figures:
         return cls(*np.mean([astuple(one) for one in several], axis=0).tolist())
 
 

@@ -1,7 +1,5 @@
 """Where a command's jobs come from, and where its results go."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 from pathlib import Path

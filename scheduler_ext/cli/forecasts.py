@@ -1,7 +1,5 @@
 """Commands that train and evaluate the model, and export what it learns from."""
 
-from __future__ import annotations
-
 import json
 import math
 import time

@@ -1,7 +1,5 @@
 """Commands that replay and tune the schedule."""
 
-from __future__ import annotations
-
 import shutil
 from enum import StrEnum
 from pathlib import Path

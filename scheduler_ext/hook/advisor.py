@@ -70,7 +70,7 @@ class Advisor:
             return Response(Reply(text=self.model.withheld(now)))
         try:
             job = resolve(question, self.guard.site, self.guard.limits)
-        except (WalltimeError, ValueError):
+        except WalltimeError, ValueError:
             return Response(Reply(Action.UNKNOWN))  # mostly Slurm will say what is wrong with it
 
         reply = own_time_min.at_submit(job, self.config, self.guard)

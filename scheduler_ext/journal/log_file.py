@@ -148,7 +148,7 @@ def _salvage(damaged: Path, target: sqlite3.Connection) -> int:
                         kept += 1
                         first_row, gap = max(row_id, first_row) + 1, 1
                     break
-                except (sqlite3.DatabaseError, UnicodeDecodeError, OverflowError):
+                except sqlite3.DatabaseError, UnicodeDecodeError, OverflowError:
                     first_row += gap  # try again beyond the damage, in ever longer strides
                     gap *= 2
     return kept

@@ -76,7 +76,7 @@ class Marks:
             saved = _Saved.model_validate(content)
         except FileNotFoundError:
             self.loss = "missing"
-        except (ValueError, KeyError, TypeError, RecursionError):
+        except ValueError, KeyError, TypeError, RecursionError:
             self.loss = "damaged"
         self.lacks_limits = bool(self.loss) or saved.format == 1
         self._marks = {

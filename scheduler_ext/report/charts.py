@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import wraps
-from typing import Concatenate, ParamSpec
+from typing import Concatenate
 
 import numpy as np
 from markupsafe import Markup
@@ -45,10 +45,8 @@ _STYLE = {
 _TIME_TICKS = {10: "10 s", 60: "1 min", 600: "10 min", 3600: "1 h", 21_600: "6 h", 86_400: "1 d"}
 _TIME_TICKS[604_800] = "7 d"
 
-Shown = ParamSpec("Shown")
 
-
-def _chart(draw: Callable[Concatenate[Axes, Shown], None]) -> Callable[Shown, Markup]:
+def _chart[**Shown](draw: Callable[Concatenate[Axes, Shown], None]) -> Callable[Shown, Markup]:
     @wraps(draw)
     def as_svg(*shown: Shown.args, **options: Shown.kwargs) -> Markup:
         text = io.StringIO()

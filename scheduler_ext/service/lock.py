@@ -100,6 +100,6 @@ def _is_answering(state: State) -> bool:
 def _try_lock(file: IO[bytes], kind: int) -> bool:
     try:
         fcntl.lockf(file, kind | fcntl.LOCK_NB, 1)
-    except (BlockingIOError, PermissionError):
+    except BlockingIOError, PermissionError:
         return False
     return True

@@ -59,7 +59,7 @@ def serve(state: State) -> None:
             except (WalltimeError, OSError) as error:  # it must not hide why the service failed
                 _log.error("could not take our values off: %s", error)
             raise
-        except (SystemExit, KeyboardInterrupt):
+        except SystemExit, KeyboardInterrupt:
             _withdraw_at_stop(state, marks)
             raise
 

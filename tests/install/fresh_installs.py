@@ -11,6 +11,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from tests.slurm.cluster import wait_until
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 USER = "sbxalice"  # who has no home, like Slurm's own user
+PYTHONS = os.environ.get("INSTALL_PYTHONS", "").split() or [os.path.realpath(sys.executable)]
 WAYS = [("pip", "wheel"), ("pip", "git"), ("uv", "wheel"), ("uv", "git")]
 
 
@@ -57,7 +59,7 @@ def install(place, python, tool, source):
 
 
 @pytest.mark.parametrize(("tool", "source"), WAYS)
-@pytest.mark.parametrize("python", os.environ.get("INSTALL_PYTHONS", "/usr/bin/python3").split())
+@pytest.mark.parametrize("python", PYTHONS)
 def test_an_install_runs_for_a_user_who_cannot_write_to_it(place, slurm, python, tool, source):
     program, own = install(place, python, tool, source), place / "own"
     state = own / "demo"
