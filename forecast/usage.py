@@ -23,6 +23,7 @@ USAGE_COLUMNS = columns_of("request", "like", "like_gaps", "usage")
 USAGE_ADVICE = np.dtype([(name, "f8") for name in ("cpu_efficiency", "cpus", "mem_mb", "mem_risk")])
 
 _SAMPLING_ERROR = 0.03  # of a peak, as a share: Slurm looks at a job's memory only now and then
+_RISK_SEEN = 0.6  # the share of the real risk that sampled peaks and estimated weights show
 _STEP_MB = 100
 _IDLE_EFFICIENCY = 0.4  # below this, fewer cores are suggested
 _DEVIATIONS = np.linspace(-8, 24, 321)  # the grid of the memory curve
@@ -101,6 +102,7 @@ def advise_usage(
         efficiency = own_efficiency(features) + nadaraya_watson(attended, usage.efficiencies)
         out.cpu_efficiency = np.minimum(np.maximum(efficiency, 0.0), 1.0)
         write_memory_curve(usage, attended, surviving)
+        surviving = np.minimum(surviving / _RISK_SEEN, 1)
     cpus = np.rint(np.exp(features[_CPUS]))
     if features[_STEM_COMPLETED] and out.cpu_efficiency <= _IDLE_EFFICIENCY:
         enough = max(np.ceil(GROWTH * cpus * out.cpu_efficiency), 1)
