@@ -11,7 +11,6 @@ from ingest.history.features import column
 
 FEWEST_RUNS = 3  # that show a habit
 _MOST = 0.75  # of the real runs
-_WIDEST_SPREAD = 2.0  # longest over median; a run further out is room enough in itself
 _LONGEST_TRIAL_S = 3600  # as partitions for debugging allow
 _TRIAL_SHARE = 0.25  # of the limit that is asked for now
 
@@ -97,7 +96,7 @@ def with_room_s(features: NDArray[np.float32], longest_run_s: float) -> float:
     """
     if not features[_NAMED]:
         return longest_run_s
-    spread = min(np.fmax(longest_run_s / np.exp(features[_REAL_MEDIAN]), 1.0), _WIDEST_SPREAD)
+    spread = np.fmax(longest_run_s / np.exp(features[_REAL_MEDIAN]), 1.0)
     return longest_run_s * (1 + spread * FEWEST_RUNS / max(features[_REAL_RUNS], FEWEST_RUNS))
 
 

@@ -5,7 +5,7 @@ import re
 from dataclasses import asdict
 from typing import Any
 
-from forecast import Forecast, PastJob, Reason
+from forecast import Forecast, PastJob, Reason, Verdict
 from ingest import Request
 from scheduler_ext.advice_reasons import reason_in_words
 from scheduler_ext.memory_form import MemoryForm
@@ -110,10 +110,18 @@ def _choices(request: Request, forecast: Forecast) -> list[str]:
         if option.limit_s == request.limit_s:
             mark = "your request"
         elif option.limit_s == forecast.suggested_s:
-            mark = "suggested"
+            mark = _suggested_mark(forecast)
         row = f"  {slurm_time(option.limit_s):<12} {_chance(option.risk):<10} {mark}"
         lines.append(row.rstrip())
     return lines
+
+
+def _suggested_mark(forecast: Forecast) -> str:
+    """Says why the suggestion is so far above the other choices, where one run is the cause."""
+    longest_s = forecast.longest_run_s or 0
+    if forecast.verdict is Verdict.EXTEND or longest_s <= forecast.options[0].limit_s:
+        return "suggested"
+    return f"suggested, with room above a recent run of {spoken_time(longest_s)}"
 
 
 def _memory_option(request: Request, forecast: Forecast, memory: MemoryForm) -> str | None:

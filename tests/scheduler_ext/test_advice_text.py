@@ -43,6 +43,12 @@ def test_the_lines_to_paste_come_first_and_the_request_is_among_the_choices(padd
     assert advice_json(ASKED, forecast, MEM)["options"][0] == {"limit_s": 3780, "risk": 0.19}
 
 
+def test_a_long_run_that_holds_the_suggestion_up_is_named():
+    forecast = told(runs([*STEADY[:10], 3 * HOUR, *STEADY[10:]]))
+    marked = [line for line in advice_lines(ASKED, forecast, MEM) if "suggested" in line]
+    assert marked[0].endswith("suggested, with room above a recent run of 3 h")
+
+
 def test_advice_at_submit_takes_four_lines_with_both_risks(padded):
     lines = submit_lines(ASKED, padded, MEM)
     assert len(lines) == 4
