@@ -40,7 +40,7 @@ def habitual_jobs(end, each=600):
                 | {"start": submit, "end": submit + elapsed_s, "elapsed_s": elapsed_s}
             )
     shared = {"account": "lab", "partition": "main", "state": "COMPLETED", "limit_s": 7200}
-    shared |= {"cluster": "synthetic", "cpus": 1, "nodes": 1, "mem_mb": 100}
+    shared |= {"cluster": "synthetic", "cpus": 1, "nodes": 1, "mem_mb": 100, "peak_mem_mb": 60}
     return ingest.job_table(
         pd.DataFrame(rows).assign(work_dir=lambda jobs: "/runs/" + jobs.job_id, **shared)
     )

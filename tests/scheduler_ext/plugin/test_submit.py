@@ -50,6 +50,7 @@ def test_advice_comes_once_a_day_and_only_to_those_who_can_use_it(plugin):
     plugin.configure("advise")
     job_id, said = plugin.submit(*QUICK, "--wrap=true")
     assert f"walltime: {UNDER_TEN_MINUTES}" in said
+    assert len(said.splitlines()) <= 4
     assert plugin.slurm.field(job_id, "TimeLimit") == "2:00:00"
     assert plugin.submit(*QUICK, "--wrap=true")[1] == ""
     plugin.stop()
@@ -60,6 +61,14 @@ def test_advice_comes_once_a_day_and_only_to_those_who_can_use_it(plugin):
         json.loads(plugin.walltime("explain", job_id, "--json").stdout)["submit"]["outcome"]
         == "advised"
     )
+
+
+@pytest.mark.parametrize("option", ["--mem", "--mem-per-cpu"])
+def test_memory_is_advised_as_the_job_spells_it(plugin, option):
+    plugin.configure("advise")
+    _, said = plugin.submit(*QUICK, f"{option}=900", "--comment=walltime=explain", "--wrap=true")
+    assert f"#SBATCH {option}=100M" in said
+    assert "in place of your 900M" in said
 
 
 def stored(plugin):
