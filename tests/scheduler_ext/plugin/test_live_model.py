@@ -99,10 +99,11 @@ def test_evaluate_and_the_service_give_the_same_advice_on_the_same_history(tmp_p
             live.follow_store()
             request = Request(**job[list(Request.__slots__)].dropna().to_dict())
             found = live.snapshot().forecaster.forecast(request, job.submit)
-            expected = evaluated.loc[place].astype(object).where(evaluated.loc[place].notna(), None)
+            expected = evaluated.loc[place]
             assert found.reason.name.lower() == expected.reason
-            for name in "suggested_s", "risk", "timeout_risk", "suggested_mem_mb", "mem_risk":
-                assert getattr(found, name) == pytest.approx(expected[name], rel=1e-4), name
+            names = ["suggested_s", "risk", "timeout_risk", "suggested_mem_mb", "mem_risk"]
+            numbers = np.array([getattr(found, name) for name in names], float)
+            np.testing.assert_allclose(numbers, expected[names].astype(float), rtol=1e-4)
     assert len(compared) > 20
     assert evaluated.reason[compared.index].nunique() > 2
 
