@@ -28,6 +28,8 @@ RUN = np.dtype(
         ("log_elapsed", "f4"),
         ("log_limit", "f4"),
         ("log_memory", "f4"),
+        ("log_size", "f4"),  # NaN without a size hint
+        ("script", "i4"),  # the group of its user and name stem
         ("cpu_efficiency", "f4"),
         ("siblings_at_submit", "i4"),
         ("open_siblings", "i4"),  # waiting or running at its submission, outside its own array

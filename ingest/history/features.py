@@ -201,7 +201,7 @@ def _describe_ended(
     weights = trend = steps = share = share_weights = failures = timeouts = 0.0
     while job != NO_JOB and count < RECENT:
         run = history.runs[job]
-        times[count] = run["log_elapsed"] + growth(history, scaling, scaling.time_power, job)
+        times[count] = run["log_elapsed"] + growth(scaling, scaling.time_power, run)
         trend += weight * times[count]
         if count:
             steps += weight * abs(np.float64(times[count]) - times[count - 1])
@@ -329,7 +329,7 @@ def _describe_usage(
             weights += weight
             weight *= _OLDER_RUN_WEIGHT
         if not np.isnan(run["log_memory"]):
-            memory = run["log_memory"] + growth(history, scaling, scaling.memory_power, job)
+            memory = run["log_memory"] + growth(scaling, scaling.memory_power, run)
             if not memories:
                 out.last_memory = memory
                 out.most_memory = memory

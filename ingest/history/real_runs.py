@@ -50,11 +50,11 @@ def describe_real_runs(
         if job == NO_JOB or count >= (_RUNS_UNDER_A_TIGHT_LIMIT if is_tight else RECENT):
             break
         run = history.runs[job]
-        elapsed = run["log_elapsed"] + growth(history, scaling, scaling.time_power, job)
+        elapsed = run["log_elapsed"] + growth(scaling, scaling.time_power, run)
         longest = max(longest, elapsed)
         if elapsed <= limit:
             longest_that_fits = max(longest_that_fits, elapsed)
-        memory = run["log_memory"] + growth(history, scaling, scaling.memory_power, job)
+        memory = run["log_memory"] + growth(scaling, scaling.memory_power, run)
         if count < RECENT:
             out["most_memory"] = np.fmax(out["most_memory"], memory)
         is_trial = run["log_limit"] < full_run
@@ -89,12 +89,12 @@ def _describe_kills(
         run = history.runs[job]
         if run["outcome"] == COMPLETED and not run["log_limit"] < full_run:
             break
-        memory = run["log_memory"] + growth(history, scaling, scaling.memory_power, job)
+        memory = run["log_memory"] + growth(scaling, scaling.memory_power, run)
         out["most_memory"] = np.fmax(out["most_memory"], memory)
         if run["outcome"] == OUT_OF_MEMORY:
             out["out_of_memory_at"] = np.fmax(out["out_of_memory_at"], memory)
         if run["outcome"] == TIMED_OUT:
-            elapsed = run["log_elapsed"] + growth(history, scaling, scaling.time_power, job)
+            elapsed = run["log_elapsed"] + growth(scaling, scaling.time_power, run)
             out["timed_out_at"] = np.fmax(out["timed_out_at"], elapsed)
         job = history.ended_before[job, BY_KIND]
 

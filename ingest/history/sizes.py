@@ -42,6 +42,7 @@ def fit_scaling(history: HistoryArrays, groups: NDArray[np.int32], size_hint: fl
     flat = Power(0.0, 0.0)
     if not size_hint > 0:
         return Scaling(script, np.nan, np.nan, np.nan, flat, flat)
+    size = np.float64(np.float32(np.log(size_hint)))  # as precise as the runs' own
     sizes = np.empty(RECENT)
     times = np.empty(RECENT)
     memories = np.empty(RECENT)
@@ -51,29 +52,29 @@ def fit_scaling(history: HistoryArrays, groups: NDArray[np.int32], size_hint: fl
         if job == NO_JOB or count == RECENT:
             break
         run = history.runs[job]
-        if history.requests[job, keys.SIZE_HINT] > 0:
-            sizes[count] = np.log(history.requests[job, keys.SIZE_HINT])
+        if not np.isnan(run["log_size"]):
+            sizes[count] = run["log_size"]
             times[count] = run["log_elapsed"]
             memories[count] = run["log_memory"]
             count += 1
         job = run["completed_before"]
     if not count:
-        return Scaling(script, np.log(size_hint), np.nan, np.nan, flat, flat)
+        return Scaling(script, size, np.nan, np.nan, flat, flat)
     sizes = sizes[:count]
     time_power = _power(sizes, times[:count])
     memory_power = _power(sizes, memories[:count])
-    return Scaling(script, np.log(size_hint), sizes.min(), sizes.max(), time_power, memory_power)
+    return Scaling(script, size, sizes.min(), sizes.max(), time_power, memory_power)
 
 
 @njit(cache=True, nogil=True, inline="always")
-def growth(history: HistoryArrays, scaling: Scaling, power: Power, job: int) -> float:
-    """What to add to an earlier job's log time or log memory; 0 for a job of another script."""
-    if np.isnan(scaling.largest) or history.group_of[job, keys.BY_STEM] != scaling.script:
+def growth(scaling: Scaling, power: Power, run: np.void) -> float:
+    """What to add to an earlier run's log time or log memory; 0 for a run of another script.
+
+    It takes no arrays, since counting references to them would triple the cost of every feature.
+    """
+    if np.isnan(scaling.largest) or run["script"] != scaling.script or np.isnan(run["log_size"]):
         return 0.0
-    its_hint = history.requests[job, keys.SIZE_HINT]
-    if not its_hint > 0:
-        return 0.0
-    return _level(scaling, power, scaling.size) - _level(scaling, power, np.log(its_hint))
+    return _level(scaling, power, scaling.size) - _level(scaling, power, float(run["log_size"]))
 
 
 @njit(cache=True, nogil=True)

@@ -185,6 +185,9 @@ class History:
         self.arrays.requests[numbers] = requests
         self.arrays.group_of[numbers] = groups[which].reshape(-1, KEY_COUNT)
         self.arrays.runs["log_limit"][numbers] = np.log(requests[:, LIMIT])
+        hints = requests[:, keys.SIZE_HINT]
+        self.arrays.runs["log_size"][numbers] = np.log(np.where(hints > 0, hints, np.nan))
+        self.arrays.runs["script"][numbers] = self.arrays.group_of[numbers, BY_STEM]
         unknown = self.never_recorded
         self.never_recorded = unknown[np.isnan(requests[:, unknown]).all(axis=0)]
 
