@@ -48,7 +48,7 @@ def tell_story(folder: Path, say: Callable[[str], None], heading: Callable[[str]
     # The simulator's kernels compile on one core while the forest's do on the other.
     with _started(folder, ("replay", _HISTORY, "--policy=off"), subprocess.DEVNULL):
         show("Read the accounting", "ingest", _HISTORY)
-        show("Learn from it (a first run also compiles, for about half a minute)", "train")
+        show("Learn from it (a first run also compiles, for up to a minute)", "train")
     user = _write_script(jobs[earlier], folder / _SCRIPT)
     heading("\nA user's script")
     say(f"$ cat {_SCRIPT}\n{(folder / _SCRIPT).read_text().strip()}")
