@@ -212,7 +212,7 @@ def _find(connection: sa.Connection, name: str | None) -> _Cluster:
     """A store's only cluster answers to no name; and while it has none itself, to any."""
     clusters = [_Cluster(*row) for row in connection.execute(sa.select(schema.clusters))]
     for cluster in clusters:
-        if not all(map(isinstance, cluster, _CLUSTER_TYPES, strict=False)):
+        if not all(map(isinstance, cluster, _CLUSTER_TYPES, strict=True)):
             raise DamagedRowError("a cluster has a value of the wrong type")
     if len(clusters) == 1 and not (name and clusters[0].name):
         return clusters[0]

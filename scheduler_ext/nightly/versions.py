@@ -91,7 +91,7 @@ def listing(versions: list[Version]) -> Iterator[str]:
     rows = [list(HEADINGS), *(one.cells() for one in versions)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        yield "  ".join(map(str.ljust, row, widths, strict=False)).rstrip()
+        yield "  ".join(map(str.ljust, row, widths, strict=True)).rstrip()
     for one in versions:
         if one.check and one.check.refusal:
             yield f"Model {one.version} was refused: {one.check.refusal}."

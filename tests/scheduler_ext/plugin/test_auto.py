@@ -49,7 +49,8 @@ def test_a_running_jobs_limit_is_raised_a_step_and_accounting_teaches_its_reques
     auto.settle()
     assert minutes(auto, job_id) == first
     # With polls so far apart, the job would reach its limit before the next but one.
-    poll_s = 45 * first - 75
+    notice_s = 1.5 * first * 60  # more than the first limit, and less than the next
+    poll_s = (notice_s - 150) / 2
     auto.configure("advise", service={"poll_seconds": poll_s}, cluster="sandbox", wait=False)
     try:
         wait_until(lambda: minutes(auto, job_id) == 2 * first, seconds=30)
