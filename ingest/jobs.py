@@ -35,7 +35,7 @@ NUMBER_COLUMNS = (
     "allocated_cpus",
     "cpu_s",  # CPU time over all steps
     "peak_mem_mb",  # the most that one node held at once: what --mem must cover
-    "gpu_utilisation",  # 0 to 1
+    "peak_gpu_utilisation",  # 0 to 1, at the busiest sample: Slurm keeps no mean
     "energy_j",
 )
 COLUMNS = TEXT_COLUMNS + NUMBER_COLUMNS

@@ -36,5 +36,5 @@ def observations(jobs: pd.DataFrame) -> Observations:
         pd.DataFrame(features, ran.index, list(FEATURE_NAMES), copy=False),
         ran.elapsed_s.rename("time_s"),
         (ran.state == "COMPLETED").rename("event"),
-        measured[["peak_mem_mb", "cpu_efficiency", "gpu_utilisation", "energy_j"]],
+        measured[["peak_mem_mb", "cpu_efficiency", "peak_gpu_utilisation", "energy_j"]],
     )

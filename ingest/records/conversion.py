@@ -72,7 +72,7 @@ def _jobs(cells: Cells, clock: Clock, tally: Tally) -> pd.DataFrame:
     tally.steps += len(owners)
     columns |= _usage(records, cells.where(is_step), owners, columns, clock)
     jobs = pa.table(columns).to_pandas()
-    jobs.loc[jobs.end.isna(), ["cpu_s", "peak_mem_mb", "gpu_utilisation", "energy_j"]] = np.nan
+    jobs.loc[jobs.end.isna(), ["cpu_s", "peak_mem_mb", "peak_gpu_utilisation", "energy_j"]] = np.nan
     jobs.loc[jobs.start.isna(), "allocated_cpus"] = np.nan
     jobs = expand_arrays(jobs[_usable(records, jobs, tally)], tally)
     return job_table(jobs)
@@ -219,7 +219,7 @@ def _usage(
     )
     cpu_s = usage.cpu_seconds(records)
     of_steps = usage.cpu_seconds(steps, only=np.isnan(cpu_s)[owners])
-    percent = usage.most_by_job(usage.gpu_percent(steps), owners, jobs)
+    percent = usage.most_by_job(usage.peak_gpu_percent(steps), owners, jobs)
     return {
         "cpu_s": first_known(cpu_s, usage.sum_by_job(of_steps, owners, jobs)),
         "peak_mem_mb": first_known(
@@ -229,7 +229,7 @@ def _usage(
             if records.text("MaxRSS").null_count < jobs
             else np.full(jobs, np.nan),
         ),
-        "gpu_utilisation": np.minimum(percent / 100 / positive(columns["gpus"]), 1),
+        "peak_gpu_utilisation": np.minimum(percent / 100 / positive(columns["gpus"]), 1),
         "energy_j": first_known(
             usage.energy_joules(records),
             usage.most_by_job(usage.energy_joules(steps), owners, jobs),

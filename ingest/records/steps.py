@@ -52,8 +52,8 @@ def most_by_job(values: Numbers, owners: Owners, jobs: int) -> Numbers:
     return most
 
 
-def gpu_percent(steps: Cells) -> Numbers:
-    """Summed over a step's GPUs, so up to 100 for each."""
+def peak_gpu_percent(steps: Cells) -> Numbers:
+    """Each task's highest sample, summed over a step's GPUs: so up to 100 for each."""
     name = steps.first_of("TRESUsageInTot", "TRESUsageInAve", "TRESUsageInMax")
     return steps.numbers(
         name,

@@ -9,6 +9,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from ingest.errors import WalltimeError
+from ingest.store import first_format
 from ingest.store.schema import VERSION, VERSION_TABLE
 
 _DRIVERS = {"sqlite": "pysqlite", "postgresql": "psycopg", "mariadb": "pymysql", "mysql": "pymysql"}
@@ -60,7 +61,7 @@ class Database:
         with self.reading() as connection:
             if self.is_sqlite:
                 _use_rollback_journal(connection)
-            is_current = _version(connection) == VERSION
+            version = _version(connection)
         # Rows are fetched straight from the driver, whose errors SQLAlchemy then does not wrap.
         self._failures = (
             sa.exc.SQLAlchemyError,
@@ -68,8 +69,14 @@ class Database:
             DamagedRowError,
             UnicodeDecodeError,  # SQLite's own message may quote damaged bytes
         )
-        if not is_current:
-            self._upgrade()
+        self._is_current = version == VERSION
+        if not self._is_current:
+            try:
+                self._upgrade()
+            except WalltimeError:
+                # A user who may not upgrade the store can still read it. A write tries again.
+                if version != first_format.VERSION:
+                    raise
 
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
@@ -79,6 +86,13 @@ class Database:
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
         """All of the block's changes are kept, or none."""
+        if not self._is_current:
+            self._upgrade()
+        with self._transaction() as connection:
+            yield connection
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sa.Connection]:
         with self._explained(), self._engine.begin() as connection:
             if self.is_sqlite:
                 _use_rollback_journal(connection)
@@ -92,7 +106,7 @@ class Database:
         settings = config.Config()
         folder = str(Path(__file__).with_name("migrations"))
         settings.set_main_option("script_location", folder.replace("%", "%%"))
-        with self.writing() as connection:
+        with self._transaction() as connection:
             settings.attributes["connection"] = connection
             try:
                 command.upgrade(settings, "head")
@@ -101,6 +115,7 @@ class Database:
                     f"the store {self.name} has format {_version(connection)}, and this release "
                     f"knows formats up to {VERSION}. Upgrade walltime"
                 ) from None
+        self._is_current = True
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from ingest.jobs import NUMBER_COLUMNS
-from ingest.store import schema
+from ingest.store import first_format, schema
 from ingest.store.database import DamagedRowError
 
 _TEXTS = tuple(schema.TEXT_LIMITS)
@@ -33,6 +33,8 @@ def fetch(connection: sa.Connection, queries: list[sa.Select], cluster: str) -> 
     """The rows of queries that extend SELECT_JOBS, with the job table's columns."""
     texts: list[list[pa.Array]] = [[] for _ in _TEXTS]
     chunks = [np.empty((len(NUMBER_COLUMNS), 0))]
+    if queries and first_format.is_in_use(connection):
+        queries = list(map(first_format.adapted, queries))
     for query in queries:
         with connection.execute(query) as result:
             while rows := result.cursor.fetchmany(_FETCH_ROWS):
@@ -71,7 +73,11 @@ def insert(connection: sa.Connection, jobs: pd.DataFrame, cluster_id: int, revis
         cells[:, -len(NUMBER_COLUMNS) :], together = numbers, most_values // cells.shape[1]
     else:
         cells[:, -len(NUMBER_COLUMNS) :] = np.where(np.isnan(numbers), np.array(None), numbers)
-    head, row = str(schema.jobs.insert().compile(connection)).split(" VALUES ")
+    head, row = str(
+        schema.jobs.insert()
+        .inline()
+        .compile(connection, column_keys=["cluster_id", "revision", *_STORED])
+    ).split(" VALUES ")
     whole = len(cells) - len(cells) % together
     for part, count in ((cells[:whole], together), (cells[whole:], 1)):
         if values := list(map(tuple, part.reshape(-1, count * cells.shape[1]).tolist())):
@@ -80,7 +86,7 @@ def insert(connection: sa.Connection, jobs: pd.DataFrame, cluster_id: int, revis
 
 def delete(connection: sa.Connection, jobs: pd.DataFrame, cluster_id: int) -> None:
     if len(jobs):
-        key = (column == sa.bindparam(column.name) for column in schema.jobs.primary_key)
+        key = (column == sa.bindparam(column.name) for column in list(schema.jobs.primary_key)[:3])
         rows = list(
             zip([cluster_id] * len(jobs), jobs.submit.tolist(), jobs.job_id.tolist(), strict=True)
         )

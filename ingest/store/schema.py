@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from ingest.jobs import NUMBER_COLUMNS
 
-VERSION = "0001"
+VERSION = "0002"
 VERSION_TABLE = "walltime_version"
 # In characters. Longer text is cut, so that every database holds the same.
 TEXT_LIMITS = {
@@ -35,8 +35,10 @@ jobs = sa.Table(
         for name, limit in TEXT_LIMITS.items()
     ),
     *(sa.Column(name, sa.Double) for name in NUMBER_COLUMNS),
+    # Numbers the runs that share an id and a submit time, from 0.
+    sa.Column("run", sa.Integer, nullable=False, server_default="0"),
     # Rows lie in this order, so new jobs are appended and a window of time is one sweep.
-    sa.PrimaryKeyConstraint("cluster_id", "submit", "job_id"),
+    sa.PrimaryKeyConstraint("cluster_id", "submit", "job_id", "run"),
     sa.Index("walltime_jobs_by_user", "cluster_id", "user", "submit"),
     sa.Index("walltime_jobs_by_account", "cluster_id", "account", "submit"),
     sa.Index("walltime_jobs_by_revision", "cluster_id", "revision"),

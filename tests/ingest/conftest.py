@@ -4,6 +4,7 @@ import time
 import pytest
 
 import ingest
+from tests.ingest.databases import running_server
 from tests.ingest.exports import T0
 
 
@@ -54,3 +55,27 @@ def clocks_in_utc():
         time.tzset()
         yield
     time.tzset()
+
+
+@pytest.fixture(scope="package")
+def postgresql():
+    with running_server("postgresql") as server:
+        yield server
+
+
+@pytest.fixture(scope="package")
+def mariadb():
+    with running_server("mariadb") as server:
+        yield server
+
+
+@pytest.fixture(params=["postgresql", "mariadb"])
+def server(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["sqlite", "postgresql", "mariadb"])
+def url(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/jobs.sqlite"
+    return request.getfixturevalue(request.param).new_url()

@@ -69,7 +69,9 @@ def _mariadb(folder):
     require(server, "MariaDB")
     options = ("--no-defaults", f"--datadir={folder}/data", "--innodb-log-file-size=16M")
     _prepare("mariadb-install-db", *options, "--skip-test-db")
-    grant = f"GRANT ALL ON *.* TO walltime@localhost IDENTIFIED BY '{PASSWORD}';\n"
+    grant = (
+        f"GRANT ALL ON *.* TO walltime@localhost IDENTIFIED BY '{PASSWORD}' WITH GRANT OPTION;\n"
+    )
     (folder / "start.sql").write_text(f"SET NAMES utf8mb4;\n{grant}")
     socket = ("--skip-networking", f"--socket={folder}/sock", f"--init-file={folder}/start.sql")
     return Server(folder, [server, *options, *socket], "mariadb", f"unix_socket={folder}/sock", "")
@@ -91,3 +93,20 @@ def running_server(kind):
             yield server
         finally:
             server.stop()
+
+
+def as_reader(url, engine):
+    """The address of the same store for a user who can only read it."""
+    if engine.name == "sqlite":
+        return f"sqlite:///file:{engine.url.database}?mode=ro&uri=true"
+    reader = f"{engine.url.database}_reader"
+    if engine.name == "postgresql":
+        grant = f"CREATE ROLE {reader} LOGIN PASSWORD '{PASSWORD}' IN ROLE pg_read_all_data"
+    else:
+        grant = (
+            f"GRANT SELECT ON {engine.url.database}.* TO {reader}@localhost "
+            f"IDENTIFIED BY '{PASSWORD}'"
+        )
+    with engine.begin() as connection:
+        connection.execute(sa.text(grant))
+    return url.replace("//walltime:", f"//{reader}:")

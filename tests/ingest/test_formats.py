@@ -45,7 +45,7 @@ HEADERLESS = [
     "JobName",
     "SubmitLine",
 ]
-USAGE = ("cpu_s", "peak_mem_mb", "gpu_utilisation", "energy_j")
+USAGE = ("cpu_s", "peak_mem_mb", "peak_gpu_utilisation", "energy_j")
 
 
 def but(*left_out):

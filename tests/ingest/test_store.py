@@ -20,32 +20,8 @@ from ingest.attempts import in_id_order
 from ingest.store import schema
 from ingest.store.database import Database
 from ingest.store.store import Progress
-from tests.ingest.databases import PASSWORD, running_server
+from tests.ingest.databases import PASSWORD
 from tests.ingest.exports import T0, assert_same, export, recorded
-
-
-@pytest.fixture(scope="module")
-def postgresql():
-    with running_server("postgresql") as server:
-        yield server
-
-
-@pytest.fixture(scope="module")
-def mariadb():
-    with running_server("mariadb") as server:
-        yield server
-
-
-@pytest.fixture(params=["postgresql", "mariadb"])
-def server(request):
-    return request.getfixturevalue(request.param)
-
-
-@pytest.fixture(params=["sqlite", "postgresql", "mariadb"])
-def url(request, tmp_path):
-    if request.param == "sqlite":
-        return f"sqlite:///{tmp_path}/jobs.sqlite"
-    return request.getfixturevalue(request.param).new_url()
 
 
 def test_jobs_read_back_exactly_and_adding_them_again_changes_nothing(url, history):

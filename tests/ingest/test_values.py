@@ -241,9 +241,9 @@ def test_peak_memory_is_what_the_fullest_node_held(read, steps, megabytes):
     assert read(export({}, *steps)).jobs.peak_mem_mb[0] == pytest.approx(megabytes, nan_ok=True)
 
 
-def test_gpu_use_is_a_share_of_the_jobs_gpus(read):
+def test_peak_gpu_use_is_a_share_of_the_jobs_gpus(read):
     used = step("batch", "1M", TRESUsageInTot="gres/gpumem=9G,gres/gpuutil=150,mem=1M")
-    assert read(export({"ReqTRES": "gres/gpu=2"}, used)).jobs.gpu_utilisation[0] == 0.75
+    assert read(export({"ReqTRES": "gres/gpu=2"}, used)).jobs.peak_gpu_utilisation[0] == 0.75
 
 
 def test_names_that_are_all_unique_still_share_a_history(read):
