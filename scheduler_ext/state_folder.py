@@ -12,7 +12,7 @@ SYSTEM_FOLDER = Path("/var/lib/walltime")
 _OWN_NAMES = (
     "walltime.toml", "walltime*.prom", "jobs.sqlite*", "decisions.sqlite*", "marks.json",
     "service.lock", "nightly.lock", "hook.sock", "ingest.log", "*report.html*", "tuning.json",
-    "paused-*.txt", "*.soft-limits", "models", "spool", "tuning", "cache",
+    "paused-*.txt", "*.soft-limits", "models", "clusters", "spool", "tuning", "cache",
 )  # fmt: skip
 
 
@@ -43,14 +43,14 @@ class StateFolder:
             self._hand_over()
         return path
 
-    def write_private(self, name: str, text: str) -> Path:
+    def write_private(self, name: str | Path, text: str) -> Path:
         """Make or replace a file in the folder, atomically, that only its owner can read."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         path = self.folder / name
         write_atomically(path, text, Access.private_to_owner_of(self.folder))
         return path
 
-    def private_folder(self, name: str) -> Path:
+    def private_folder(self, name: str | Path) -> Path:
         for path in (self.folder, self.folder / name):
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._hand_over()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Status = Literal["ok", "warn", "fail"]
+Status = Literal["ok", "note", "warn", "fail"]  # a note is worth knowing, but needs no mending
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,6 +17,10 @@ from scheduler_ext.slurm.site import Site, read_site
 from scheduler_ext.state import State
 
 OLDEST_SLURM = (22, 5)
+# From these releases on, jobacct_gather/cgroup takes MaxRSS from a counter that has page cache in
+# it: memory.max_usage_in_bytes under v1, and memory.current or memory.peak under v2.
+_PAGE_CACHE_SINCE = {"cgroup/v1": (24, 11), "cgroup/v2": (23, 11)}
+_NO_FILE_CACHE_SINCE = (25, 11, 1)  # it works only under cgroup/v2
 
 
 def examine(state: State) -> Iterator[Check]:
@@ -35,6 +39,7 @@ def examine(state: State) -> Iterator[Check]:
         yield Check("Slurm", "fail", str(error), "Run this on the controller, with slurmctld up.")
         return
     yield from _slurm(site, config, policy)
+    yield _cluster(state, site)
     yield from _accounting(site)
     if config.service.backend == "pyslurm":
         found = "pyslurm loses GPUs and requeued runs, and gives allocated CPUs for requested ones"
@@ -99,6 +104,18 @@ def _slurm(site: Site, config: Config, policy: Policy) -> Iterator[Check]:
     yield verdict("backfill", backfills, _setting(site, "SchedulerType"), fix, "warn")
 
 
+def _cluster(state: State, site: Site) -> Check:
+    local = site.settings["ClusterName"]
+    fix = f'Set cluster = "{local}" in {state.config_file}, and run `walltime nightly`.'
+    try:
+        name = state.of_one_cluster().cluster or local
+    except WalltimeError as error:
+        return Check("cluster", "fail", str(error), "Mend that, and run `walltime nightly`.")
+    if name != local:
+        return Check("cluster", "warn", f"walltime uses {name!r}, but Slurm runs {local!r}", fix)
+    return Check("cluster", "ok", name)
+
+
 def _accounting(site: Site) -> Iterator[Check]:
     storage, flags, gather = "AccountingStorageType", "AccountingStoreFlags", "JobAcctGatherType"
     fix = "Set up slurmdbd: the model learns from sacct."
@@ -108,6 +125,38 @@ def _accounting(site: Site) -> Iterator[Check]:
     gathers = site.has(gather, "linux") or site.has(gather, "cgroup")
     fix = f"Set {gather}=jobacct_gather/cgroup, or there will be no advice on memory and cores."
     yield verdict("memory use", gathers, _setting(site, gather), fix, "warn")
+    if gathers:
+        yield page_cache(site)
+
+
+def page_cache(site: Site) -> Check:
+    """Whether MaxRSS includes the files that a job has read or written and Linux keeps cached."""
+    # With CgroupPlugin=autodetect, the default, each node has the version that its kernel mounts.
+    possible = [one for one in _PAGE_CACHE_SINCE if site.has("CgroupPlugin", one)]
+    possible = possible or list(_PAGE_CACHE_SINCE)
+    counting = [one for one in possible if site.version >= _PAGE_CACHE_SINCE[one]]
+    has_option = site.version >= _NO_FILE_CACHE_SINCE
+    if has_option and site.has("JobAcctGatherParams", "no_file_cache"):
+        counting = [one for one in counting if one != "cgroup/v2"]
+    if not (counting and site.has("JobAcctGatherType", "cgroup")):
+        return Check("page cache", "ok", "MaxRSS leaves it out")
+
+    where = "" if counting == possible else f" on nodes with {counting[0]}"
+    found = (
+        f"MaxRSS includes page cache{where}, so memory advice errs high. A job that reads or "
+        "writes much can seem to need all that it requests, and is then not advised less"
+    )
+    fixes = ["This puts no job at risk."]
+    if "cgroup/v2" in counting:
+        upgrade = "" if has_option else "upgrade to Slurm 25.11.1 or later and "
+        fixes.append(
+            f"To leave it out under cgroup/v2, {upgrade}add no_file_cache to JobAcctGatherParams."
+        )
+    if "cgroup/v1" in counting:
+        fixes.append("Under cgroup/v1 it is always counted: no_file_cache needs cgroup/v2.")
+    fixes.append("JobAcctGatherType=jobacct_gather/linux leaves it out in every release.")
+    fixes.append("Without it, MaxRSS is sampled, and can miss a short peak.")
+    return Check("page cache", "note", found, "\n".join(fixes))
 
 
 def _permissions(state: State, site: Site) -> Check:

@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from ingest import WalltimeError
 from scheduler_ext.cli.options import JsonOption, StateOption
 from scheduler_ext.state import State
 from scheduler_ext.state_folder import SYSTEM_FOLDER
@@ -135,5 +136,11 @@ def explain(
 
     if not re.fullmatch(r"[0-9]{1,10}([_+][0-9]{1,10})?", job_id):
         raise typer.BadParameter("a job id looks like 17, 11_3 or 14+1", param_hint="JOBID")
-    story = explanation(State(state), job_id)
+    chosen = State(state)
+    if chosen.picked_cluster and chosen.of_one_cluster().is_of_another_cluster():
+        raise WalltimeError(
+            f"decisions are logged only for the cluster that runs here. Run this on the "
+            f"controller of {chosen.picked_cluster!r}"
+        )
+    story = explanation(chosen, job_id)
     print(json.dumps(story.as_json(), indent=2) if as_json else "\n".join(story.lines()))

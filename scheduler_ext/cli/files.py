@@ -11,7 +11,7 @@ import forecast
 import ingest
 import policies
 from ingest.atomic import Access, Content, write_atomically, write_content
-from scheduler_ext.state import State
+from scheduler_ext.state import State, check_cluster
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,29 +20,37 @@ _FORMULA = r"^([=+\-@\t\r])"
 _COMPRESSIONS = {".bz2": "bz2", ".gz": "gzip", ".lz4": "lz4", ".zst": "zstd"}
 
 
-def jobs_of(file: Path | None, state: State, newest: int | None = None) -> pd.DataFrame:
-    """All of a file's jobs, or the store's newest."""
+def state_for(file: Path | None) -> State:
+    """The state of a command that reads this file, or else the store."""
+    return State() if file else State().of_one_cluster()
+
+
+def jobs_of(
+    file: Path | None, hints: ingest.Hints, state: State, newest: int | None = None
+) -> pd.DataFrame:
+    """One cluster's jobs: all of a file's, or the store's newest."""
     if file:
-        return forecast.without_future(_of_one_cluster(file, state.config.cluster))
+        reading = ingest.read_jobs(file, hints)
+        for reason in reading.tally.reasons():
+            typer.echo(f"walltime: set aside {reason}", err=True)
+        return forecast.without_future(_of_one_cluster(reading.jobs, state, file))
     jobs = forecast.without_future(state.store().jobs(newest=newest))
     if jobs.empty:
         raise ingest.WalltimeError("the store holds no jobs: run `walltime ingest`, or name a file")
     return jobs
 
 
-def _of_one_cluster(file: Path, wanted: str | None) -> pd.DataFrame:
-    reading = ingest.read_jobs(file)
-    for reason in reading.tally.reasons():
-        typer.echo(f"walltime: set aside {reason}", err=True)
-    jobs, clusters = reading.jobs, sorted(reading.jobs.cluster.dropna().unique())
-    if len(clusters) < 2:
+def _of_one_cluster(jobs: pd.DataFrame, state: State, file: Path) -> pd.DataFrame:
+    counts = {str(name): count for name, count in jobs.cluster.value_counts().items()}
+    # The configuration is about the store. It does not stop anyone from looking at another log.
+    configured = state.config.cluster if state.config.cluster in counts else None
+    name = state.picked_cluster or configured
+    check_cluster(name, counts, "standard input" if str(file) == "-" else str(file))
+    if len(counts) < 2:
         return jobs
-    if wanted not in clusters:
-        raise ingest.WalltimeError(
-            f"{file} holds several clusters, {clusters}: export one, or set `cluster` in"
-            " walltime.toml"
-        )
-    return jobs[jobs.cluster == wanted].reset_index(drop=True)
+    left_out = len(jobs) - counts[str(name)]
+    typer.echo(f"walltime: using cluster {name!r}. Other jobs, left out: {left_out:,}", err=True)
+    return jobs[jobs.cluster == name].reset_index(drop=True)
 
 
 def check_output(output: Path | None, file: Path | None) -> None:

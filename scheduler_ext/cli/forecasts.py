@@ -11,13 +11,17 @@ import typer
 
 import forecast
 import ingest
-from scheduler_ext.cli.files import check_output, jobs_of, write_table
+from scheduler_ext.cli.files import check_output, jobs_of, state_for, write_table
 from scheduler_ext.cli.options import (
     LARGEST_COUNT,
+    ColumnsOption,
+    DelimiterOption,
     JsonOption,
     NightlyOption,
     StateOption,
+    TimezoneOption,
     TraceArgument,
+    reading_hints,
     refuse_nan,
 )
 from scheduler_ext.cli.terminal import print_table, progress_bar
@@ -29,30 +33,54 @@ commands = typer.Typer()
 @commands.command()
 def train(as_json: JsonOption = False, folder: StateOption = None) -> None:
     """Train a model on the stored jobs, and make it the current one."""
-    state, began = State(), time.monotonic()
+    began = time.monotonic()
+    state = State().of_one_cluster()
     with progress_bar("Training") as progress:
         jobs = forecast.training_window(state.store(), state.settings)
         model = forecast.train(jobs, state.settings, progress=progress)
-    version = state.models().save(model)
-    state.models().promote(version)
+    state.claim_cluster_folder()
+    models = state.models()
+    version = models.save(model)
+    models.promote(version)
     seconds = round(time.monotonic() - began, 1)
     done = {"version": version, "jobs": model.jobs, "through": model.through, "seconds": seconds}
-    words = f"Trained model {version} on {model.jobs:,} jobs in {seconds} s. It is the current one."
-    typer.echo(json.dumps(done) if as_json else words)
+    learnt = f"{model.jobs:,} jobs"
+    if len(state.stored_clusters()) > 1:
+        learnt += f" of cluster {state.cluster!r}"
+    words = f"Trained model {version} on {learnt} in {seconds} s. It is the current one."
+    typer.echo(json.dumps(done | {"cluster": state.cluster}) if as_json else words)
 
 
 @commands.command()
 def export(
-    output: Annotated[Path, typer.Argument(metavar="OUT.csv|OUT.parquet", dir_okay=False)],
+    paths: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="[FILE] OUT.csv|OUT.parquet",
+            dir_okay=False,
+            help="An export or a job log (default: the store), and then the table to write.",
+        ),
+    ],
     newest: Annotated[
         int | None,
         typer.Option(min=1, max=LARGEST_COUNT, metavar="N", help="Only the newest N jobs."),
     ] = None,
+    columns: ColumnsOption = None,
+    delimiter: DelimiterOption = None,
+    timezone: TimezoneOption = None,
     folder: StateOption = None,
 ) -> None:
     """Write one row for each run: its time, event, features and characteristics."""
-    check_output(output, None)
-    table = ingest.observations(jobs_of(None, State(), newest)).to_frame()
+    if len(paths) > 2:
+        raise typer.BadParameter("give at most one file to read, and then the one to write")
+    file = paths[0] if len(paths) == 2 else None
+    output = paths[-1]
+    hints = reading_hints(file, columns, delimiter, timezone)
+    check_output(output, file)
+    jobs = jobs_of(file, hints, state_for(file), newest)
+    if file and newest:
+        jobs = jobs.tail(newest).reset_index(drop=True)
+    table = ingest.observations(jobs).to_frame()
     write_table(table, output)
     typer.echo(f"Wrote {len(table):,} runs to {output}.")
 
@@ -75,13 +103,17 @@ def evaluate(
             min=0.01, max=36500, callback=refuse_nan, metavar="DAYS", help="Refit this often."
         ),
     ] = 7,
+    columns: ColumnsOption = None,
+    delimiter: DelimiterOption = None,
+    timezone: TimezoneOption = None,
     as_json: JsonOption = False,
     folder: StateOption = None,
 ) -> None:
     """Walk forward through history, and score forecasts and advice beside other methods."""
-    state = State()
+    hints = reading_hints(file, columns, delimiter, timezone)
+    state = state_for(file)
     check_output(forecasts, file)
-    jobs = jobs_of(file, state, state.settings.window_jobs)
+    jobs = jobs_of(file, hints, state, state.settings.window_jobs)
     with progress_bar("Walking forward") as progress:
         found = forecast.evaluate(
             jobs, state.settings, 1 if nightly else refit_days, peers, progress

@@ -1,6 +1,7 @@
 """Commands for the nightly run and its results."""
 
 import json
+import os
 import sys
 import time
 from dataclasses import asdict
@@ -9,17 +10,21 @@ from typing import Annotated
 
 import typer
 
-from scheduler_ext.cli.files import check_output, jobs_of, write_output
+from scheduler_ext.cli.files import check_output, jobs_of, state_for, write_output
 from scheduler_ext.cli.options import (
     LARGEST_COUNT,
+    ColumnsOption,
+    DelimiterOption,
     JsonOption,
     StateOption,
+    TimezoneOption,
     TraceArgument,
+    reading_hints,
     use_state,
 )
 from scheduler_ext.cli.schedules import ClusterOption, SizeOption, cluster_of
 from scheduler_ext.cli.terminal import progress_bar
-from scheduler_ext.state import State
+from scheduler_ext.state import CLUSTER_VARIABLE, State
 
 commands = typer.Typer()
 
@@ -36,6 +41,9 @@ def nightly(
     verbose: Annotated[
         bool, typer.Option("--verbose", "-v", help="Tell each step, as on a terminal.")
     ] = False,
+    columns: ColumnsOption = None,
+    delimiter: DelimiterOption = None,
+    timezone: TimezoneOption = None,
     as_json: JsonOption = False,
     folder: StateOption = None,
 ) -> None:
@@ -45,7 +53,8 @@ def nightly(
 
     talks = (verbose or sys.stdout.isatty()) and not as_json
     report = write_report if with_report else None
-    night = run_night(State(), files or (), report, typer.echo if talks else _ignore, _warn)
+    hints = reading_hints(files, columns, delimiter, timezone)
+    night = run_night(State(), files or (), report, typer.echo if talks else _ignore, _warn, hints)
     if as_json:
         typer.echo(json.dumps(asdict(night)))
 
@@ -67,7 +76,7 @@ def models(
 
     if rollback and use:
         raise typer.BadParameter("give --rollback or --use, not both")
-    state = State()
+    state = State().for_advice()
     saved = state.models()
     if use:
         versions.use(saved, use)
@@ -115,6 +124,9 @@ def report(
     anonymous: Annotated[
         bool, typer.Option("--anonymous", help="Replace every name, for sharing.")
     ] = False,
+    columns: ColumnsOption = None,
+    delimiter: DelimiterOption = None,
+    timezone: TimezoneOption = None,
     as_json: JsonOption = False,
     folder: StateOption = None,
 ) -> None:
@@ -123,10 +135,12 @@ def report(
     from scheduler_ext.report.findings import NEWEST_JOBS, examine
     from scheduler_ext.report.page import render_page
 
-    state, newest = State(), newest or NEWEST_JOBS
+    hints = reading_hints(file, columns, delimiter, timezone)
+    state = state_for(file)
+    newest = newest or NEWEST_JOBS
     check_output(output, file)
-    machine = cluster_of(cluster, size, file)
-    jobs = jobs_of(file, state, max(state.settings.window_jobs, newest))
+    machine = cluster_of(cluster, size, file, state)
+    jobs = jobs_of(file, hints, state, max(state.settings.window_jobs, newest))
     versions = () if file else list_versions(state.models())
     model = state.models().load() if versions and serving(state.models()) else None
     with progress_bar("Reporting") as progress:
@@ -152,6 +166,7 @@ def demo(
     """The whole story on a synthetic cluster. It needs no Slurm, and leaves your state alone."""
     from scheduler_ext.demo import tell_story
 
+    os.environ.pop(CLUSTER_VARIABLE, None)  # the demo's store holds only its own cluster
     tell_story(folder, typer.echo, lambda words: typer.secho(words, bold=True))
 
 

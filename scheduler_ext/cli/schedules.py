@@ -9,13 +9,17 @@ import typer
 
 import ingest
 import policies
-from scheduler_ext.cli.files import check_output, jobs_of, write_policy, write_table
+from scheduler_ext.cli.files import check_output, jobs_of, state_for, write_policy, write_table
 from scheduler_ext.cli.options import (
     LARGEST_COUNT,
+    ColumnsOption,
+    DelimiterOption,
     JsonOption,
     NightlyOption,
     StateOption,
+    TimezoneOption,
     TraceArgument,
+    reading_hints,
     refuse_nan,
 )
 from scheduler_ext.cli.terminal import progress_bar
@@ -57,7 +61,8 @@ ClusterOption = Annotated[
         "--cluster",
         metavar="live|FILE",
         help="The running Slurm, or a cluster file. Default: the running Slurm for the store's "
-        "jobs, else a pool as large as the most that was in use at once.",
+        "jobs, else a pool as large as the most that was in use at once. "
+        "To pick jobs, see --cluster-name.",
     ),
 ]
 SoftLimitsOption = Annotated[
@@ -105,6 +110,9 @@ def replay(
     ] = None,
     newest: NewestOption = None,
     nightly: NightlyOption = False,
+    columns: ColumnsOption = None,
+    delimiter: DelimiterOption = None,
+    timezone: TimezoneOption = None,
     as_json: JsonOption = False,
     folder: StateOption = None,
 ) -> None:
@@ -112,11 +120,12 @@ def replay(
     from policies.replay.comparison import SHAKES
     from scheduler_ext.cli import schedule_text
 
-    state = State()
+    hints = reading_hints(file, columns, delimiter, timezone)
+    state = state_for(file)
     check_output(schedule, file)
-    machine = cluster_of(cluster, size, file)
+    machine = cluster_of(cluster, size, file, state)
     rules = None if (policy or "").lower() == "off" else _policy(policy, state)
-    jobs = jobs_of(file, state, max(newest or 0, STORED_JOBS))
+    jobs = jobs_of(file, hints, state, max(newest or 0, STORED_JOBS))
     with progress_bar("Replaying") as progress:
         comparison = policies.compare(
             jobs,
@@ -194,6 +203,9 @@ def tune(
     cluster: ClusterOption = None,
     soft_limits: SoftLimitsOption = None,
     newest: NewestOption = None,
+    columns: ColumnsOption = None,
+    delimiter: DelimiterOption = None,
+    timezone: TimezoneOption = None,
     as_json: JsonOption = False,
     folder: StateOption = None,
 ) -> None:
@@ -202,15 +214,20 @@ def tune(
     from scheduler_ext.cli import schedule_text
 
     runner = _workers(workers or THREADS, on_slurm, sbatch or [])
-    state = State()
+    hints = reading_hints(file, columns, delimiter, timezone)
+    state = state_for(file)
     check_output(output, file)
-    machine, current = cluster_of(cluster, size, file), _policy(policy, state)
-    jobs = jobs_of(file, state, max(newest or 0, STORED_JOBS))
+    machine, current = cluster_of(cluster, size, file, state), _policy(policy, state)
+    jobs = jobs_of(file, hints, state, max(newest or 0, STORED_JOBS))
     limits = {"p99_wait_h": p99_limit, "max_wait_h": longest_limit, "area_wait_h": area_limit}
+    results_folder = state.folder
+    if not file:
+        state.claim_cluster_folder()
+        results_folder = state.cluster_folder
     with progress_bar("Tuning") as progress:
         tuning = policies.tune(
             jobs.tail(newest or len(jobs)),
-            work_dir or state.private_folder("tuning"),
+            work_dir or state.private_folder(results_folder / "tuning"),
             _with_soft_limits(machine, soft_limits, jobs),
             current,
             state.settings,
@@ -222,7 +239,7 @@ def tune(
             progress=progress,
         )
     written = write_policy(tuning.chosen.policy, output)
-    state.write_private("tuning.json", tuning.model_dump_json())
+    state.write_private(results_folder / "tuning.json", tuning.model_dump_json())
     if as_json:
         typer.echo(tuning.model_dump_json())
     else:
@@ -235,16 +252,25 @@ def _policy(name: str | None, state: State) -> policies.Policy:
     return policies.Policy() if name.lower() == "default" else policies.Policy.load(Path(name))
 
 
-def cluster_of(name: str | None, size: int | None, file: Path | None) -> policies.Cluster | None:
+def cluster_of(
+    name: str | None, size: int | None, file: Path | None, state: State
+) -> policies.Cluster | None:
     from scheduler_ext.live_cluster import read_cluster
 
     if name and size:
         raise typer.BadParameter("give --size or --cluster, not both")
     if size:
         return policies.Cluster(size=size)
+    if name and name.lower() == "live":
+        return read_cluster()
+    if name and not Path(name).exists():
+        raise ingest.WalltimeError(
+            f"cannot read {name}: there is no such cluster file. To pick a cluster's jobs by its "
+            "name, use --cluster-name"
+        )
     if name:
-        return read_cluster() if name.lower() == "live" else policies.Cluster.load(Path(name))
-    if file or not shutil.which("scontrol"):
+        return policies.Cluster.load(Path(name))
+    if file or not shutil.which("scontrol") or state.is_of_another_cluster():
         return None
     try:
         return read_cluster()

@@ -12,7 +12,17 @@ from scheduler_ext.textfile import write_textfile
 
 
 def write_metrics(state: State, night: Night, succeeded: bool) -> None:
-    """Beside the service's file. A figure that the night did not get as far as is left out."""
+    """Beside the service's file. A figure that the night did not get as far as is left out.
+
+    Each further cluster has a file of its own, and a label that keeps its figures apart.
+    """
+    ending = "nightly"
+    labels = {}
+    if (folder := state.cluster_folder) != state.folder:
+        if not folder.exists():  # no run would ever replace the file of a mistyped name
+            return
+        ending = f"nightly-{folder.name}"
+        labels = {"cluster": state.cluster}
     serving = (one for one in list_versions(state.models()) if one.status == "current")
     current = next(serving, Version(0, "missing"))
     check = night.check or Check(None)
@@ -33,6 +43,7 @@ def write_metrics(state: State, night: Night, succeeded: bool) -> None:
     registry = CollectorRegistry()
     for name, (value, meaning) in gauges.items():
         if value is not None:
-            Gauge(f"walltime_nightly_{name}", meaning, registry=registry).set(value)
+            gauge = Gauge(f"walltime_nightly_{name}", meaning, list(labels), registry=registry)
+            (gauge.labels(**labels) if labels else gauge).set(value)
     services = state.folder / state.config.service.metrics_file
-    write_textfile(registry, services.with_stem(f"{services.stem}-nightly"), state.folder)
+    write_textfile(registry, services.with_stem(f"{services.stem}-{ending}"), state.folder)

@@ -21,12 +21,17 @@ from scheduler_ext.nightly.promotion import check_candidate, jobs_to_check_on
 from scheduler_ext.state import State
 
 Say = Callable[[str], None]
-# It is given the state, the jobs, the serving model, and whether the jobs came from accounting.
+# It is given the state, the jobs, the serving model, and whether the jobs' cluster runs here.
 WriteReport = Callable[[State, pd.DataFrame, Model | None, bool], Path]
 
 
 def run_night(
-    state: State, files: Sequence[Path], write_report: WriteReport | None, say: Say, warn: Say
+    state: State,
+    files: Sequence[Path],
+    write_report: WriteReport | None,
+    say: Say,
+    warn: Say,
+    hints: ingest.Hints | None = None,
 ) -> Night:
     """Raises WalltimeError on any failure, a refused model included.
 
@@ -35,11 +40,12 @@ def run_night(
         write_report: Is called once the model is settled. None leaves the report as it is.
         say: Is told of each step that is done.
         warn: Is told what an admin must know even if the run succeeds.
+        hints: What the files may not say of themselves.
     """
     night, began = Night(), time.monotonic()
     with _shortages_explained(state), _alone(state):
         try:
-            _work(state, files, write_report, night, say, warn)
+            _work(state, files, hints, write_report, night, say, warn)
         except BaseException:
             night.seconds = time.monotonic() - began
             with suppress(OSError, WalltimeError):  # the first fault is the one to tell
@@ -53,6 +59,7 @@ def run_night(
 def _work(
     state: State,
     files: Sequence[Path],
+    hints: ingest.Hints | None,
     write_report: WriteReport | None,
     night: Night,
     say: Say,
@@ -62,7 +69,7 @@ def _work(
     current = _sound_model(models, warn)
     version = versions.serving(models)
     if files:
-        intake = ingest.ingest_files(store, files)
+        intake = ingest.ingest_files(store, files, hints)
     else:
         intake = ingest.ingest_live(store, state.accounting())
     night.new_jobs, night.rows_set_aside = intake.added.new, intake.tally.set_aside.total()
@@ -70,7 +77,13 @@ def _work(
     for reason in intake.tally.reasons():
         say(f"Set aside {reason}")
 
-    jobs = jobs_to_check_on(store, settings)
+    # The new jobs may have brought another cluster, and that may be the one that is meant.
+    state = state.of_one_cluster()
+    if state.models().folder != models.folder:
+        models = state.models()
+        current = _sound_model(models, warn)
+        version = versions.serving(models)
+    jobs = jobs_to_check_on(state.store(), settings)
     if not (jobs.end.notna() & (jobs.elapsed_s > 0)).any():
         raise WalltimeError(
             "no stored job has run and ended, so there is nothing to learn from yet. If the "
@@ -83,6 +96,7 @@ def _work(
             "check that `sacct --allusers` shows its jobs to this user"
         )
     night.check, model = _candidate(jobs, settings, version, current)
+    state.claim_cluster_folder()
     saved = models.save(replace(model, notes={"check": asdict(night.check), "replaced": version}))
     if versions.serving(models) != version:
         warn(f"model {saved} was not promoted: somebody chose another during the run")
@@ -93,7 +107,8 @@ def _work(
     versions.prune(models)
 
     if write_report:
-        night.report = str(write_report(state, jobs, current, not files))
+        is_live = not files and not state.is_of_another_cluster()
+        night.report = str(write_report(state, jobs, current, is_live))
         say(f"The report is {night.report}")
     if refusal := night.check.refusal:
         stays = f"Model {version} stays" if current else "There is no model yet"
