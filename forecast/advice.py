@@ -22,6 +22,8 @@ from forecast.outlook import OUTLOOK_WIDTH
 from forecast.settings import Settings
 from forecast.usage import USAGE_ADVICE, UsageArrays, advise_usage, blank_usage
 
+_NO_GUIDE_TO_USAGE = (Reason.NEW_USER, Reason.UNKNOWN_SCRIPT, Reason.ONLY_TRIALS, Reason.NEW_SIZE)
+
 
 class Advice(NamedTuple):
     """One row of each for a job."""
@@ -107,7 +109,7 @@ def _advise(
         advise_time(
             needed, held_s, calibration, features, request_s, jobs.longest_s[job], risk, time
         )
-        if time.reason not in (Reason.NEW_USER, Reason.ONLY_TRIALS, Reason.NEW_SIZE):
+        if time.reason not in _NO_GUIDE_TO_USAGE:
             asked_mb = jobs.asked_mb[job]
             advise_usage(
                 usage, features, asked_mb, jobs.most_mb[job], risk, attended, out.usage[job]

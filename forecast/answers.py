@@ -30,6 +30,7 @@ class Reason(IntEnum):
     CHAINED = auto()
     NO_MODEL = auto()
     NEW_USER = auto()
+    UNKNOWN_SCRIPT = auto()  # neither its name nor its folder tells what it runs
     FIRST_RUN = auto()
     NEVER_FINISHED = auto()
     ONLY_TRIALS = auto()
@@ -52,6 +53,7 @@ VERDICTS = {
     Reason.CHAINED: Verdict.RUNS_TO_LIMIT,
     Reason.NO_MODEL: Verdict.THIN_HISTORY,
     Reason.NEW_USER: Verdict.THIN_HISTORY,
+    Reason.UNKNOWN_SCRIPT: Verdict.THIN_HISTORY,
     Reason.FIRST_RUN: Verdict.THIN_HISTORY,
     Reason.NEVER_FINISHED: Verdict.THIN_HISTORY,
     Reason.ONLY_TRIALS: Verdict.THIN_HISTORY,

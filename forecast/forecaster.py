@@ -22,6 +22,7 @@ from ingest.history import events, keys
 from ingest.history.arrays import HistoryArrays
 from ingest.history.features import FEATURE_COUNT, describe_job
 from ingest.history.state import Described, attempts, grown
+from ingest.workflow_steps import shown_name
 
 if TYPE_CHECKING:
     from ingest import Store
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 _SIMILAR_JOBS = 5
 _LOCAL_JOBS = 5000  # of one user; features read only the last few of each kind
 _WATCHED_JOBS = 30_000  # the newest, whose advice is compared with what became of them
-_SHOWN = ["job_id", "name", "state", "elapsed_s", "limit_s"]
+_SHOWN = ["job_id", "name", "state", "elapsed_s", "limit_s", "comment"]
 
 
 class Forecaster:
@@ -71,7 +72,9 @@ class Forecaster:
 
         current = np.isnan(history.arrays.runs["end"][numbers]) | jobs.end.notna().to_numpy()
         jobs, numbers, new = jobs[current], numbers[current], new[current]
-        shown = jobs[_SHOWN].astype({"name": "category", "state": "category"})
+        shown = jobs[_SHOWN].fillna({"name": "", "comment": ""})
+        # Jobs that have the same text then share one string.
+        shown = shown.astype(dict.fromkeys(("name", "state", "comment"), "category"))
         self._shown[numbers] = shown.to_numpy(object)
         revised = history.revise(jobs[~new], numbers[~new])
         happened = history.events_to_record(jobs, numbers, from_scratch=len(revised) > 0)
@@ -100,7 +103,7 @@ class Forecaster:
             mem_risk=_known(usage["mem_risk"]),
             cpu_efficiency=_known(usage["cpu_efficiency"]),
             suggested_cpus=int(usage["cpus"]) if usage["cpus"] < request.cpus else None,
-            similar=self._similar(job),
+            similar=() if reason is Reason.UNKNOWN_SCRIPT else self._similar(job),
         )
 
     def outlooks(self, jobs: pd.DataFrame, now: float) -> NDArray[np.float32]:
@@ -148,9 +151,10 @@ class Forecaster:
         found = self._history.last_ended(job.groups, keys.BY_KIND, _SIMILAR_JOBS)
         found = found or self._history.last_ended(job.groups, keys.BY_STEM, _SIMILAR_JOBS)
         ends = self._history.arrays.runs["end"][found].tolist()
+        rows = self._shown[found]
         return tuple(
-            PastJob(job_id, name if isinstance(name, str) else "", str(state), end, *seconds)
-            for (job_id, name, state, *seconds), end in zip(self._shown[found], ends, strict=True)
+            PastJob(job_id, shown_name(name, comment), str(state), end, *seconds)
+            for (job_id, name, state, *seconds, comment), end in zip(rows, ends, strict=True)
         )
 
 

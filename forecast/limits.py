@@ -51,6 +51,7 @@ _SIZE_OUT_OF_REACH = column("size_out_of_reach")
 _OPEN_SIBLINGS = column("open_siblings")
 _ARRAY_SIZE = column("array_size")
 _NAMED = column("named")
+_UNKNOWN_SCRIPT = column("unknown_script")
 _LONGEST_OF_LAST = column("kind_longest")
 _CHAINED = column("kind_chained")
 _REAL_RUNS = column("real_runs")
@@ -84,6 +85,10 @@ def advise_time(
     `held_s` starts with the held curve's percentiles. `request_s` is inf for a job without a limit,
     and `longest_s` is the most that it may ask for.
     """
+    if features[_UNKNOWN_SCRIPT]:
+        out.reason = Reason.UNKNOWN_SCRIPT
+        out.suggested_s = request_s if request_s < np.inf else np.nan
+        return
     case = _case(needed, calibration, features, request_s, longest_s)
     usual_s, longest_run_s = recent_needs_s(features)
     if request_s < np.inf:

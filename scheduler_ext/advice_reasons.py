@@ -4,6 +4,8 @@ import math
 
 from forecast import Forecast, Reason
 from ingest import Request, Wishes
+from ingest.job_names import is_default_name
+from ingest.workflow_steps import step_of
 from scheduler_ext.time_text import spoken_time
 
 _WORDS = {
@@ -15,6 +17,7 @@ _WORDS = {
     Reason.CHAINED: "jobs like this one run to their limit by design, it seems",
     Reason.NO_MODEL: "there is no model yet",
     Reason.NEW_USER: "too little history: hardly any of your jobs have ended yet",
+    Reason.UNKNOWN_SCRIPT: "nothing tells this job from your others: give it a --job-name",
     Reason.FIRST_RUN: "too little history: no run of this script has ended yet",
     Reason.NEVER_FINISHED: "too little history: no run of this script has completed yet",
     Reason.ONLY_TRIALS: "too little history: it has completed only under short limits, like trials",
@@ -27,10 +30,13 @@ _WORDS = {
     Reason.FEW_RUNS: "too few runs with these resources have completed to trust a shorter limit",
     Reason.ERRATIC: "such jobs vary too much for a shorter limit{spread}",
 }
+_FIRST_IN_FOLDER = "too little history: no job without a --job-name has ended in this folder yet"
 
 
 def reason_in_words(request: Request, forecast: Forecast) -> str:
     """A clause, without a capital or a full stop."""
+    if forecast.reason is Reason.FIRST_RUN and _goes_by_folder(request):
+        return _FIRST_IN_FOLDER
     asked = "your usual limit"
     if 0 < request.limit_s < math.inf:
         asked = f"the {spoken_time(request.limit_s)} that it asks for"
@@ -38,6 +44,10 @@ def reason_in_words(request: Request, forecast: Forecast) -> str:
     if Wishes.from_comment(request.comment).size > 0:
         longest += " when scaled to this size"
     return _WORDS[forecast.reason].format(asked=asked, longest=longest, spread=_spread(forecast))
+
+
+def _goes_by_folder(request: Request) -> bool:
+    return is_default_name(request.name) and not step_of(request.name, request.comment)
 
 
 def _spread(forecast: Forecast) -> str:

@@ -18,6 +18,7 @@ from scheduler_ext.config import ModelConfig
 from scheduler_ext.journal.decisions import DecisionLog
 from scheduler_ext.journal.requested import as_requested
 from scheduler_ext.slurm.arrays import first_task
+from scheduler_ext.slurm.comments import as_accounted
 from scheduler_ext.slurm.queue import QueuedJob
 from scheduler_ext.slurm.site import Site
 from scheduler_ext.state import State
@@ -179,7 +180,7 @@ class LiveModel:
 
 def as_job_table(jobs: Sequence[QueuedJob], queue: Sequence[QueuedJob], site: Site) -> pd.DataFrame:
     """Waiting jobs as accounting will show them. The whole queue tells their arrays' sizes."""
-    comments, sizes = site.stores_comments, Counter[int]()
+    sizes = Counter[int]()
     for job in queue:
         sizes[job.family] += job.task_count
     rows = [
@@ -190,7 +191,7 @@ def as_job_table(jobs: Sequence[QueuedJob], queue: Sequence[QueuedJob], site: Si
             "partition": job.partition.partition(",")[0],
             "name": job.name,
             "work_dir": job.work_dir,
-            "comment": job.comment if comments else None,
+            "comment": as_accounted(job.comment, site) or None,
             "state": job.state,
             "submit": job.submit,
             "limit_s": job.limit_s,

@@ -13,6 +13,7 @@ from ingest.history import keys
 from ingest.history.arrays import COMPLETED, NO_JOB, RECENT, TIMED_OUT, HistoryArrays
 from ingest.history.real_runs import REAL_RUNS, describe_real_runs, sort_in_place
 from ingest.history.sizes import Scaling, fit_scaling, growth, is_out_of_reach
+from ingest.job_names import Naming
 
 
 def _fields(*names: str) -> np.dtype:
@@ -41,8 +42,9 @@ _OF_USAGE = _fields(
 )  # fmt: skip
 # What the advice reads, and no forest does. The same goes for REAL_RUNS.
 _FOR_ADVICE = _fields(
-    "open_siblings", "stem_completed", "named", "size_out_of_reach", "stem_highest_limit"
-)
+    "open_siblings", "stem_completed", "named", "size_out_of_reach", "stem_highest_limit",
+    "unknown_script",
+)  # fmt: skip
 
 _USAGE_KEYS = (keys.BY_USER, keys.BY_STEM, keys.BY_KIND, keys.BY_EXACT)
 _CLOSEST_FIRST = (
@@ -135,7 +137,8 @@ def describe(
     script = history.groups[groups[keys.BY_STEM]]
     features.for_advice.stem_completed = script["completed"]
     features.for_advice.stem_highest_limit = script["highest_limit"]
-    features.for_advice.named = request[keys.NAMED] == 1
+    features.for_advice.named = request[keys.NAMED] == Naming.NAMED.value
+    features.for_advice.unknown_script = request[keys.NAMED] == Naming.UNKNOWN.value
     features.for_advice.size_out_of_reach = is_out_of_reach(scaling)
 
 

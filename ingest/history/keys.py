@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import re
 from collections.abc import Callable
 
 import numpy as np
@@ -10,16 +9,9 @@ import pandas as pd
 from numba import njit
 from numpy.typing import NDArray
 
+from ingest.job_names import Naming, identify
 from ingest.request import Request, Wishes
-
-# Ids, counters and hashes, as people and workflow engines put them in names.
-_VARYING = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?=[a-f]*\d)[0-9a-f]{6,}|\d+")
-_NAME_CHARACTERS = 200
-
-
-def name_stem(name: str) -> str:
-    """`align_017` and `align_018` share the stem `align_#`."""
-    return _VARYING.sub("#", name[:_NAME_CHARACTERS].lower())
+from ingest.workflow_steps import RULE_PREFIX
 
 
 def _code(text: str) -> float:
@@ -28,21 +20,22 @@ def _code(text: str) -> float:
     return float(int.from_bytes(digest)) if text else math.nan
 
 
-# Each column that is made from text: the Request field that it comes from, and how.
+# Each column that is made from one text: the Request field that it comes from, and how.
 _FROM_TEXT: dict[str, tuple[str, Callable[[str], float]]] = {
     "user": ("user", _code),
     "account": ("account", _code),
     "partition": ("partition", _code),
-    "name": ("name", lambda name: _code(name[:_NAME_CHARACTERS])),
-    "stem": ("name", lambda name: _code(name_stem(name))),
     "work_dir": ("work_dir", _code),
     "size_hint": ("comment", lambda comment: Wishes.from_comment(comment).size),
-    "named": ("name", lambda name: any(map(str.isalpha, name_stem(name)))),
 }
+_OF_IDENTITY = ("name", "stem", "named")  # the last is a job_names.Naming
 _NUMBERS = ("limit_s", "cpus", "nodes", "gpus", "mem_mb", "array_size")
-FIELDS = (*_FROM_TEXT, *_NUMBERS)
-USER, ACCOUNT, PARTITION, NAME, STEM, WORK_DIR, SIZE_HINT, NAMED = range(len(_FROM_TEXT))
-LIMIT, CPUS, NODES, GPUS, MEMORY, ARRAY_SIZE = range(len(_FROM_TEXT), len(FIELDS))
+# A key's hash depends on the order of its fields, and saved models split on those hashes.
+FIELDS = (
+    "user", "account", "partition", "name", "stem", "work_dir", "size_hint", "named", *_NUMBERS,
+)  # fmt: skip
+USER, ACCOUNT, PARTITION, NAME, STEM, WORK_DIR, SIZE_HINT, NAMED = range(FIELDS.index("limit_s"))
+LIMIT, CPUS, NODES, GPUS, MEMORY, ARRAY_SIZE = map(FIELDS.index, _NUMBERS)
 
 KEYS = {
     "user": (USER,),
@@ -62,18 +55,42 @@ _KEY_FIELDS = np.array([[field in key for field in range(len(FIELDS))] for key i
 
 def encode_request(request: Request) -> NDArray[np.float64]:
     """(1, FIELDS)."""
-    text = [encode(getattr(request, field)) for field, encode in _FROM_TEXT.values()]
-    return _settle(np.array([text + [getattr(request, field) for field in _NUMBERS]], np.float64))
+    row = {name: encode(getattr(request, field)) for name, (field, encode) in _FROM_TEXT.items()}
+    identity = _encode_identity(request.name, request.comment, request.work_dir, request.user)
+    row |= zip(_OF_IDENTITY, identity, strict=True)
+    row |= {field: getattr(request, field) for field in _NUMBERS}
+    return _settle(np.array([[row[field] for field in FIELDS]], np.float64))
 
 
 def encode_jobs(jobs: pd.DataFrame) -> NDArray[np.float64]:
     """(jobs, FIELDS). Each distinct text is encoded once."""
     requests = np.empty((len(jobs), len(FIELDS)))
-    for column, (field, encode) in enumerate(_FROM_TEXT.values()):
+    for name, (field, encode) in _FROM_TEXT.items():
         which, texts = pd.factorize(jobs[field])
-        requests[:, column] = np.array([*map(encode, texts.tolist()), math.nan])[which]
+        codes = np.array([*map(encode, texts.tolist()), math.nan])
+        requests[:, FIELDS.index(name)] = codes[which]
+    requests[:, [NAME, STEM, NAMED]] = _encode_identities(jobs)
     requests[:, LIMIT:] = jobs[list(_NUMBERS)]
     return _settle(requests)
+
+
+def _encode_identity(name: str, comment: str, work_dir: str, user: str) -> tuple[float, ...]:
+    identity = identify(name, comment, work_dir, user)
+    return _code(identity.name), _code(identity.script), identity.naming
+
+
+def _encode_identities(jobs: pd.DataFrame) -> NDArray[np.float64]:
+    """(jobs, _OF_IDENTITY). Most jobs go by their name alone, so each name is encoded once."""
+    which, distinct = pd.factorize(jobs["name"].fillna(""))
+    by_name = np.array([_encode_identity(name, "", "", "") for name in distinct.tolist()])
+    codes = by_name.reshape(-1, len(_OF_IDENTITY))[which]
+    needs_more = codes[:, _OF_IDENTITY.index("named")] == Naming.UNKNOWN
+    needs_more |= jobs.comment.str.startswith(RULE_PREFIX, na=False).to_numpy()
+    if needs_more.any():
+        texts = jobs.loc[needs_more, ["name", "comment", "work_dir", "user"]].fillna("")
+        which, rows = pd.MultiIndex.from_frame(texts).factorize()
+        codes[needs_more] = np.array([_encode_identity(*row) for row in rows])[which]
+    return codes
 
 
 def kinds(requests: NDArray[np.float64]) -> NDArray[np.int64]:

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from ingest import WalltimeError
+from ingest.workflow_steps import shown_name
 from scheduler_ext.config import Stage
 from scheduler_ext.journal.decisions import LIMIT_RAISED, DecisionLog, QueueDecision
 from scheduler_ext.journal.log_file import FILE_NAME
@@ -32,7 +33,8 @@ class Explanation:
         if answer := self.answer:
             request = answer.request
             asked = f"{request.limit_s / 60:.0f} min" if request.limit_s < math.inf else "no limit"
-            yield f"Job {self.job_id}, {request.name!r} of {request.user}, asked for {asked}."
+            name = shown_name(request.name, request.comment)
+            yield f"Job {self.job_id}, {name!r} of {request.user}, asked for {asked}."
             yield f"{_clock(answer.at)}  at submit, {answer.outcome.replace('_', ' ')}"
             yield f"    {answer.detail}"
         else:

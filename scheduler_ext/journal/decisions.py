@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ingest import Request
+from ingest.workflow_steps import rule_word
 from scheduler_ext.journal.log_file import LogFile
 from scheduler_ext.journal.spool import (
     Answer,
@@ -72,14 +73,14 @@ class DecisionLog:
                     WHERE user = :user AND (name = :name OR set_s = :limit_s) AND +family IS NULL
                         AND at BETWEEN :submit - {SUBMIT_LAG_S} AND :submit + 1
                         AND (outcome != '{Outcome.EXPLAINED}' OR :comment LIKE '%explain%')
-                    ORDER BY name = :name DESC, coalesce(set_s, asked_s) IS :limit_s DESC,
-                        at >= :submit DESC, at
+                    ORDER BY name = :name DESC, instr(request, :rule) > 0 DESC,
+                        coalesce(set_s, asked_s) IS :limit_s DESC, at >= :submit DESC, at
                     LIMIT 1)
                 AND NOT EXISTS (
                     SELECT 1 FROM answers
                     WHERE family = :family AND +at >= :submit - {SUBMIT_LAG_S})""",
             [
-                {field: getattr(job, field) for field in fields}
+                {field: getattr(job, field) for field in fields} | {"rule": _rule_in_json(job)}
                 for job in sorted(jobs, key=lambda job: job.family)
             ],
         )
@@ -148,3 +149,8 @@ class DecisionLog:
             ) WHERE age > ?)""",
             [(now - 2 * _DAY_S, KEPT_FOR_A_JOB)],
         )
+
+
+def _rule_in_json(job: QueuedJob) -> str:
+    """As a logged request spells it. Snakemake gives all of a run's jobs one name."""
+    return json.dumps(rule_word(job.comment)).strip('"')

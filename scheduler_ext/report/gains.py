@@ -11,6 +11,7 @@ from forecast.outlook import PERCENTILES
 from forecast.scores import held_seconds
 from ingest import Request
 from ingest.history import keys
+from ingest.workflow_steps import step_of
 from scheduler_ext.report.waste import ended_within_limits, widths
 
 RECENT_DAYS = 90
@@ -24,7 +25,7 @@ class Kind:
     """One owner's ended jobs with like names, one size, and the limit that they last asked for."""
 
     owner: str
-    name: str  # of the newest
+    name: str  # of the newest, or of their workflow step
     jobs: int
     timeouts: int
     limit_s: float
@@ -71,9 +72,10 @@ def _advise(runs: pd.DataFrame, forecaster: Forecaster, now: float, risk: float)
         return None
     if not gained_s.any():
         return None
+    step = step_of(request.name, request.comment)
     return Kind(
         owner=request.user or request.account,
-        name=request.name,
+        name=step.name if step else request.name,
         jobs=len(runs),
         timeouts=int(runs.timed_out.sum()),
         limit_s=request.limit_s,

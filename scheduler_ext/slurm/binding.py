@@ -124,6 +124,7 @@ def accounted_jobs(jobs: Iterable[Any], tally: Tally) -> Iterator[pd.DataFrame]:
             "WorkDir": _text(job, "working_directory"),
             "JobName": _text(job, "name"),
             "Comment": _text(job, "comment"),
+            "SubmitLine": _text(job, "submit_command"),
         }
         rows.append(row)
         for step in job.steps.values():

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from ingest import History, Request, job_table, observations
 from ingest.history.features import FEATURE_NAMES, RECENT
-from ingest.history.keys import name_stem
+from ingest.job_names import name_stem
 from tests.forecast.histories import END, HOUR, as_known_at, cluster, joined, runs
 
 

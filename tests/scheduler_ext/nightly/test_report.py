@@ -13,7 +13,7 @@ from playwright.sync_api import sync_playwright
 import ingest
 import policies
 from forecast import Settings, train
-from ingest.history.keys import name_stem
+from ingest.job_names import name_stem
 from scheduler_ext.nightly.versions import list_versions
 from scheduler_ext.report.findings import examine
 from scheduler_ext.report.gains import find_gains

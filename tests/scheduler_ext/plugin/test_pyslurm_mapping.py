@@ -18,7 +18,10 @@ def captured():
         return fields if "batch" in fields or not fields else SimpleNamespace(**fields)
 
     text = Path(__file__).with_name("pyslurm_24.11.json").read_text()
-    return json.loads(text, object_hook=record)
+    found = json.loads(text, object_hook=record)
+    for job in found.accounting:  # this field was not captured
+        job.submit_command = f"sbatch --comment rule_of_{job.id} --wrap=true"
+    return found
 
 
 def test_waiting_jobs_get_the_ids_and_units_that_squeue_gives(captured):
@@ -39,6 +42,7 @@ def test_accounting_becomes_the_job_table(captured):
     assert (failed.state, failed.elapsed_s, failed.limit_s) == ("FAILED", 3, 300)
     assert (failed.cpus, failed.mem_mb, failed.comment) == (2, 300, "note")
     assert failed.peak_mem_mb == pytest.approx(3.3, abs=0.8)
+    assert jobs.comment["3"] == "rule_of_3"
     assert jobs.limit_s["2_0"] == math.inf
     assert (jobs.state["3"], jobs.elapsed_s["3"]) == ("RUNNING", 7)
     assert jobs.loc["4_3", ["start", "end", "cpus"]].isna().all()
