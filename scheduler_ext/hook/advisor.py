@@ -81,7 +81,8 @@ class Advisor:
         if decision.limit_s is not None:
             reply = replace(reply, action=Action.SET_LIMIT, amount=decision.limit_s // 60)
         answer = Answer(now, job.request, decision.outcome, decision.detail, decision.limit_s)
-        return Response(_adding(reply, *decision.lines), answer, self._note(job, decision, now))
+        lines = () if job.wants_silence else decision.lines
+        return Response(_adding(reply, *lines), answer, self._note(job, decision, now))
 
     def _decide(
         self, job: Submission, now: float, so_far: Reply, release: Callable[[Reply], None]
@@ -171,7 +172,7 @@ class Advisor:
 
 
 def _auto_kept(job: Submission, why: str) -> tuple[str, ...]:
-    """Whoever asks for `auto` is always told what came of it."""
+    """Whoever asks for `auto` is told what came of it."""
     return (f"{_AUTO_KEPT}: {why}",) if job.wishes.auto and not job.wants_json else ()
 
 

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 from ingest import Request, WalltimeError, Wishes
 from ingest.spellings import as_recorded, gpu_count
+from ingest.workflow_steps import UUID, step_of
 from scheduler_ext.hook.login import JSON_WISH
 from scheduler_ext.hook.protocol import Question
 from scheduler_ext.memory_form import MemoryForm
 from scheduler_ext.slurm.arrays import count_tasks
+from scheduler_ext.slurm.comments import as_accounted
 from scheduler_ext.slurm.limits import Limits
 from scheduler_ext.slurm.queue import QueuedJob
 from scheduler_ext.slurm.site import Partition, Site
@@ -20,7 +22,7 @@ _NO_VAL16 = 65_534
 # These read sbatch's output, and text that they do not expect has broken them.
 _ENGINE_NAMES = re.compile(
     r"nf-|snakejob|cromwell_|parsl\.|dask-worker|submitit|toil_job|aiida-|spawner-|sys/dashboard"
-    r"|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+    f"|{UUID}"
 )
 _ENGINE_SIGNS = (
     "nextflow task", "-m snakemake", "# properties = {", "distributed.cli", "submitit.core",
@@ -50,6 +52,7 @@ class Submission:
     longest_s: float  # the most that its partitions, QOS and association allow
     is_plain: bool  # neither part of a heterogeneous job, nor a line of scrontab
     reads_advice: bool
+    wants_silence: bool  # an engine submits it, with a wish from WALLTIME_WISH
     wants_json: bool  # `walltime suggest` is asking
     gpus: float  # whether or not accounting records them
     memory: MemoryForm
@@ -106,7 +109,7 @@ def resolve(question: Question, site: Site, limits: Limits) -> Submission:
         name=text("name"),
         work_dir=text("work_dir"),
         # A size hint or GPUs that accounting drops would set the job apart from its own history.
-        comment=comment if site.stores_comments else "",
+        comment=as_accounted(comment, site),
         limit_s=_first_known(own_limit_s, defaults_s[0]),
         cpus=cpus,
         nodes=nodes,
@@ -114,6 +117,7 @@ def resolve(question: Question, site: Site, limits: Limits) -> Submission:
         mem_mb=mem_mb,
         array_size=count_tasks(text("array_inx")),
     )
+    from_engine = _from_workflow_engine(request, question.get("script", ""))
     return Submission(
         request=request,
         wishes=Wishes.from_comment(comment),
@@ -133,7 +137,8 @@ def resolve(question: Question, site: Site, limits: Limits) -> Submission:
         # The hook cannot read the environment of srun or salloc, where an opt-out may be.
         reads_advice="script" in question
         and text("advice").lower() not in ("off", "no", "0", "false")
-        and not _from_workflow_engine(request.name, question["script"]),
+        and not from_engine,
+        wants_silence=from_engine and "wish" in question,
         wants_json=comment.endswith(JSON_WISH),
         gpus=gpus,
         memory=_memory_form(question, gpus, gpus_in("tres_per_job")),
@@ -195,6 +200,8 @@ def _memory_form(question: Question, gpus: float, gpus_of_job: float) -> MemoryF
     return MemoryForm("mem", number_in(question, "min_mem_per_node") or math.nan)
 
 
-def _from_workflow_engine(name: str, script: str) -> bool:
+def _from_workflow_engine(request: Request, script: str) -> bool:
+    if step_of(request.name, request.comment) or _ENGINE_NAMES.match(request.name):
+        return True
     script = script.lower()
-    return bool(_ENGINE_NAMES.match(name)) or any(sign in script for sign in _ENGINE_SIGNS)
+    return any(sign in script for sign in _ENGINE_SIGNS)

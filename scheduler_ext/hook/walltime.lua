@@ -4,12 +4,13 @@
 --   pcall(walltime, job_desc)            in slurm_job_submit
 --   pcall(walltime, job_desc, job_rec)   in slurm_job_modify
 -- It holds no policy. Unless a whole, valid reply comes in time, the job is left as it was, but for
--- a TimeMin that would hang slurmctld.
+-- a TimeMin that would hang slurmctld, and its owner's WALLTIME_WISH, which goes into its comment.
 
 local SOCKET = "@SOCKET@"
 local DEADLINE_S = 0.020
 local FAILURES_BEFORE_PAUSE, PAUSE_S = 3, 10
 local MAX_VALUE_BYTES, MAX_TEXT_BYTES, SCRIPT_HEAD_BYTES = 16384, 16384, 4096
+local MAX_COMMENT_BYTES = 1024  -- Slurm refuses a job with a longer one
 local LONGEST_DELAY_S = 120
 local NO_VAL = 4294967294
 
@@ -98,42 +99,61 @@ local function time_min_is_soft()
     return file ~= nil and file:close()
 end
 
-local function asks_for_auto(job)
-    return (job.comment or ""):lower():find("walltime=[^%s;]*auto") ~= nil
+local function asks_for(job, wish)
+    return (job.comment or ""):lower():find("walltime=[^%s;]*" .. wish) ~= nil
+end
+
+-- Workflow engines keep --comment to themselves, so their users set a variable. The service sees
+-- only the comment of a job in the queue, so the wish is added there. Returns it if it was.
+local function adopt_wish(job)
+    local wish = (job.environment.WALLTIME_WISH or ""):match("^%s*([%w:,.]+)%s*$")
+    if not wish or asks_for(job, "auto") or asks_for(job, "off") or asks_for(job, "explain") then
+        return nil
+    end
+    local comment = "walltime=" .. wish
+    if (job.comment or "") ~= "" then
+        comment = job.comment .. " " .. comment
+    end
+    if #comment > MAX_COMMENT_BYTES then
+        return nil
+    end
+    job.comment = comment
+    return wish
 end
 
 -- Whatever the reply says, only a job that asked gets a limit, and only one that Slurm accepts.
 local function may_set_limit(job, minutes)
-    return asks_for_auto(job)
+    return asks_for(job, "auto")
         and minutes >= 1
         and minutes <= job.time_limit
         and (job.time_min == NO_VAL or minutes >= job.time_min)
 end
 
-local function submit_unanswered(job)
+local function submit_unanswered(job, question)
     if job.time_limit == NO_VAL and has_time_min(job) and time_min_is_soft() then
         job.time_min = 0
         say("walltime: --time-min is ignored, since this job has no --time")
     end
-    if asks_for_auto(job) then
+    if asks_for(job, "auto") and not question.wish then  -- an engine may be reading
         say("walltime: walltime=auto left the time limit as it is: the service gave no answer")
     end
 end
 
 local function submit(job)
     local question = { event = "submit" }
-    for _, field in ipairs(FIELDS) do
-        question[field] = job[field]
-    end
     local script = job.script
     if script then  -- Slurm logs a complaint if the environment of any other job is read
         question.script = script:sub(1, SCRIPT_HEAD_BYTES)
         question.advice = job.environment.WALLTIME_ADVICE
         question.signal = job.environment.SBATCH_SIGNAL
+        question.wish = adopt_wish(job)
+    end
+    for _, field in ipairs(FIELDS) do
+        question[field] = job[field]
     end
     local reply = ask(question)
     if not reply or (reply.action == "time" and not may_set_limit(job, reply.amount)) then
-        return submit_unanswered(job)
+        return submit_unanswered(job, question)
     end
     say(reply.text)
     if reply.action == "time" then
