@@ -1,0 +1,1 @@
+"""`walltime workflow`: a user's past jobs, the resources of each step, and each engine's text."""

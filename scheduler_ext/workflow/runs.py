@@ -1,0 +1,93 @@
+"""Finds one user's workflow jobs: in the store, or on a login node in accounting."""
+
+import os
+import pwd
+import shutil
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from forecast import last_moment, without_future
+from ingest import Sacct, Tally, WalltimeError, job_table
+from ingest.attempts import join_resized, settle
+from ingest.workflow_steps import Engine, step_of
+from scheduler_ext.state import State
+
+RECENT_DAYS = 90
+_RECENT_S = RECENT_DAYS * 86_400
+
+
+@dataclass(frozen=True, slots=True)
+class Runs:
+    jobs: pd.DataFrame  # those that ran and ended, as a job table with the further column `step`
+    is_local: bool  # they ran on the cluster that this machine's Slurm commands reach
+
+
+def find_runs(state: State, engine: Engine, user: str, project: Path | None) -> Runs:
+    """Of the RECENT_DAYS up to the user's last such job. Raises WalltimeError if there are none."""
+    if _has_store(state) and (store := state.store()).has_jobs():
+        jobs = store.jobs(user=user)
+        is_local = store.progress().read_at is not None
+        source = f"the store of {state.folder}"
+    else:
+        jobs = _from_accounting(state, user)
+        is_local = True
+        source = f"the last {RECENT_DAYS} days of accounting"
+
+    jobs = without_future(jobs)
+    jobs = _with_steps(jobs[jobs.start.notna() & jobs.end.notna()], engine)
+    if jobs.empty:
+        raise WalltimeError(
+            f"no {engine.title()} job of user {user!r} is in {source}{_what_is_needed(engine)}"
+        )
+    if project:
+        jobs = _within(jobs, project)
+    return Runs(jobs[jobs.submit >= last_moment(jobs) - _RECENT_S], is_local)
+
+
+def _has_store(state: State) -> bool:
+    """Opening a store would make one where there is none."""
+    if os.access(state.folder / "jobs.sqlite", os.R_OK):
+        return True
+    return os.access(state.config_file, os.R_OK) and state.config.store_url is not None
+
+
+def _from_accounting(state: State, user: str) -> pd.DataFrame:
+    if not shutil.which("sacct"):
+        raise WalltimeError(
+            f"there are no jobs in {state.folder}, and sacct is not on the PATH. Run this on a "
+            "login node, or first store an export: walltime ingest FILE"
+        )
+    if os.geteuid() and user != pwd.getpwuid(os.geteuid()).pw_name:
+        raise WalltimeError("only root may ask the cluster about another user's jobs")
+    now = time.time()
+    batches = Sacct().ended_of_user(user, now - _RECENT_S, now, Tally())
+    return join_resized(settle(pd.concat([job_table(pd.DataFrame()), *batches])))
+
+
+def _with_steps(jobs: pd.DataFrame, engine: Engine) -> pd.DataFrame:
+    texts = jobs[["name", "comment"]].fillna("").to_numpy()
+    steps = (step_of(name, comment) for name, comment in texts)
+    names = [step.name if step and step.engine is engine else None for step in steps]
+    return jobs.assign(step=names).dropna(subset="step")
+
+
+def _what_is_needed(engine: Engine) -> str:
+    if engine is Engine.SNAKEMAKE:
+        return ". A job's rule is known from the field Comment or SubmitLine"
+    return ". A job's process is known from its name, unless executor.jobName changes that"
+
+
+def _within(jobs: pd.DataFrame, project: Path) -> pd.DataFrame:
+    """Slurm may have recorded a folder by its real path, or by a link."""
+    spellings = os.path.abspath(project), os.path.realpath(project)  # noqa: PTH100
+    prefixes = tuple(f"{folder.rstrip('/')}/" for folder in spellings)
+    inside = jobs[(jobs.work_dir + "/").str.startswith(prefixes, na=False)]
+    if not inside.empty:
+        return inside
+    if jobs.work_dir.isna().all():
+        raise WalltimeError("--work-dir needs the field WorkDir, which these jobs' records lack")
+    newest = jobs.work_dir.dropna().iloc[-1]
+    raise WalltimeError(f"no such job ran within {spellings[0]}. The last one ran in {newest!r}")
