@@ -13,6 +13,7 @@ import pandas as pd
 
 import ingest
 from ingest import WalltimeError
+from ingest.workflow_steps import RULE_PREFIX
 from scheduler_ext.time_text import slurm_time
 
 _JOBS, _DAYS, _SEED = 8000, 56, 0
@@ -53,6 +54,8 @@ def tell_story(folder: Path, say: Callable[[str], None], heading: Callable[[str]
     heading("\nA user's script")
     say(f"$ cat {_SCRIPT}\n{(folder / _SCRIPT).read_text().strip()}")
     show("What should it ask for?", "suggest", _SCRIPT, "--user", user)
+    owner = jobs.user[jobs.comment.str.startswith(RULE_PREFIX, na=False)].iloc[0]
+    show("And each step of a workflow?", "workflow", "snakemake", "--user", owner)
     show(f"{_NEW_DAYS} days later: the line for cron", "nightly", _LAST_DAYS, "-v", "--no-report")
     show("The models, with a way back", "models")
     report = "report", "--cluster", _CLUSTER, "--output", "report.html"

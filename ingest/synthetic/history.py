@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ingest.jobs import job_table
+from ingest.synthetic import workflows
 from ingest.synthetic.habits import NODE_CPUS, invent_kinds
 from ingest.synthetic.queue import start_times
 
@@ -52,7 +53,7 @@ def synthetic_history(
     end = time.time() // DAY_S * DAY_S if end is None else float(int(end))
     span_s = int(days * DAY_S)
     kinds = invent_kinds(int(np.clip(np.sqrt(jobs) / 4, 4, 2000)), random)
-    drawn = _draw_jobs(kinds, jobs, span_s, random)
+    kinds, drawn = _draw_all_jobs(kinds, jobs, span_s, random)
     of_kind = {name: kinds[name].to_numpy()[drawn.kind] for name in kinds.select_dtypes("number")}
     limit, cpus, node_mb = of_kind["limit_s"], of_kind["cpus"], of_kind["node_mb"]
     outcome, run = _fates(drawn, limit, node_mb, random)
@@ -78,13 +79,25 @@ def synthetic_history(
         "nodes": of_kind["nodes"],
         "gpus": np.zeros(jobs),
         "mem_mb": node_mb * of_kind["nodes"],
-        "array_size": drawn.groupby("array").kind.transform("size"),
+        "array_size": drawn.groupby("array").kind.transform("size").fillna(1),
         "allocated_cpus": np.where(started, cpus, np.nan),
         "cpu_s": np.where(ended, np.ceil(run * cpus * efficiency), np.nan),
         "peak_mem_mb": np.where(ended, np.ceil(np.minimum(peak_mb, node_mb)), np.nan),
     }
     truth = drawn[["needed_s", "needed_mb", "checkpoints"]]
     return SyntheticHistory(job_table(pa.table(columns).to_pandas()), truth, pool, end)
+
+
+def _draw_all_jobs(
+    kinds: pd.DataFrame, jobs: int, span_s: int, random: np.random.Generator
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The kinds with the workflows' steps among them, and every job in submit order."""
+    in_workflows = int(jobs * workflows.SHARE_OF_JOBS)
+    all_kinds = pd.concat([kinds, workflows.invent_steps(kinds)], ignore_index=True)
+    by_hand = _draw_jobs(kinds, jobs - in_workflows, span_s, random)
+    by_engine = workflows.draw_workflow_jobs(all_kinds[len(kinds) :], in_workflows, span_s, random)
+    drawn = pd.concat([by_hand, by_engine])
+    return all_kinds, drawn.sort_values("submit", kind="stable", ignore_index=True)
 
 
 def _draw_jobs(
@@ -123,7 +136,7 @@ def _draw_jobs(
 
     array, task = (column[:jobs] for column in _unroll(tasks[sitting]))
     in_array = tasks[sitting][array] > 1
-    drawn = pd.DataFrame(
+    return pd.DataFrame(
         {
             "submit": submit[array],
             "kind": kind[array],
@@ -136,7 +149,6 @@ def _draw_jobs(
             "broken": broken[array],
         }
     )
-    return drawn.sort_values("submit", kind="stable", ignore_index=True)
 
 
 def _unroll(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -168,7 +180,7 @@ def _fates(
 
 def _labels(kinds: pd.DataFrame, drawn: pd.DataFrame) -> dict[str, pa.Array]:
     def of_kind(name: str) -> pa.Array:
-        return pa.array(kinds[name].tolist()).take(drawn.kind.to_numpy())
+        return pa.array(kinds[name].tolist(), from_pandas=True).take(drawn.kind.to_numpy())
 
     def digits(numbers: np.ndarray | pd.Series, shown: np.ndarray | pd.Series) -> pa.Array:
         whole = np.nan_to_num(np.asarray(numbers)).astype(np.int64)
@@ -177,10 +189,15 @@ def _labels(kinds: pd.DataFrame, drawn: pd.DataFrame) -> dict[str, pa.Array]:
     def join(*parts: pa.Array | str) -> pa.Array:
         return pc.binary_join_element_wise(*parts, null_handling="skip")
 
+    def unless_drawn(name: str, usual: pa.Array) -> pa.Array:
+        """A workflow's engine labels each job itself."""
+        return pc.coalesce(pa.array(drawn[name], pa.string()), usual)
+
     rows = np.arange(len(drawn))
     numbered = kinds.name.str.endswith("_").to_numpy()[drawn.kind]
     job_number = digits(_FIRST_ID + rows - np.maximum(drawn.task, 0), rows >= 0)
     size = digits(drawn["size"], drawn["size"].notna())
+    name = join(of_kind("name"), digits(drawn.groupby("kind").cumcount() + 1, numbered), "")
     return {
         "cluster": pa.repeat("synthetic", len(drawn)),
         "job_id": join(job_number, digits(drawn.task, drawn.task >= 0), "_"),
@@ -188,7 +205,7 @@ def _labels(kinds: pd.DataFrame, drawn: pd.DataFrame) -> dict[str, pa.Array]:
         "account": of_kind("account"),
         "partition": pa.repeat("main", len(drawn)),
         "qos": pa.repeat("normal", len(drawn)),
-        "name": join(of_kind("name"), digits(drawn.groupby("kind").cumcount() + 1, numbered), ""),
-        "work_dir": of_kind("work_dir"),
-        "comment": pc.binary_join_element_wise("walltime=size", size, ":"),
+        "name": unless_drawn("name", name),
+        "work_dir": unless_drawn("work_dir", of_kind("work_dir")),
+        "comment": unless_drawn("comment", pc.binary_join_element_wise("walltime=size", size, ":")),
     }
