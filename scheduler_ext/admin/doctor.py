@@ -155,7 +155,7 @@ def page_cache(site: Site) -> Check:
     if "cgroup/v1" in counting:
         fixes.append("Under cgroup/v1 it is always counted: no_file_cache needs cgroup/v2.")
     fixes.append("JobAcctGatherType=jobacct_gather/linux leaves it out in every release.")
-    fixes.append("Without it, MaxRSS is sampled, and can miss a short peak.")
+    fixes.append("With page cache left out, Slurm only samples memory and can miss a short peak.")
     return Check("page cache", "note", found, "\n".join(fixes))
 
 
