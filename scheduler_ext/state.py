@@ -2,6 +2,7 @@
 
 import copy
 import os
+import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -63,6 +64,8 @@ class State(StateFolder):
         return self._open_store(self.cluster)
 
     def accounting(self) -> ingest.Accounting:
+        if self.picked_cluster:
+            _check_in_accounting(self.picked_cluster)
         if self.config.service.backend == "pyslurm":
             from scheduler_ext.slurm.binding import PyslurmAccounting
 
@@ -132,10 +135,10 @@ class State(StateFolder):
         check_cluster(name, stored, "the store")
         return self._picking(name if name in stored else None)
 
-    def for_advice(self, job_clusters: str | None = None) -> Self:
-        """Return the state whose model answers for a job that has this value of `--clusters`.
+    def for_advice(self, job_cluster: str = "") -> Self:
+        """Return the state whose model answers for a job that names this cluster, or none.
 
-        A name in it counts only if the store holds that cluster. Where nothing names one, a
+        The name counts only if the store holds that cluster. Where nothing names one, a
         cluster that alone has a model is meant.
 
         Raises:
@@ -147,28 +150,34 @@ class State(StateFolder):
         trained = [name for name in stored if self._picking(name).promoted_at is not None]
         if not trained:
             return self
-        asked = [name for name in (job_clusters or "").split(",") if name in stored]
-        asked.sort(key=lambda name: name not in trained)
-        name = self.picked_cluster or next(iter(asked), None) or self.config.cluster
+        asked = job_cluster if job_cluster in stored else None
+        name = self.picked_cluster or asked or self.config.cluster
         if not name and len(trained) == 1:
             name = trained[0]
         return self._picking(name).of_one_cluster()
 
-    def cluster_caveat(self, job_clusters: str | None = None) -> str:
+    def cluster_caveat(self, job_cluster: str = "") -> str:
         """Say whose jobs the advice comes from, unless it is plain that they are the right ones."""
         name = self.cluster
-        if not name or job_clusters == "all" or name in (job_clusters or "").split(","):
+        if not name or name == job_cluster:
             return ""
-        if job_clusters:
-            return f"this advice is from the jobs of cluster {name!r}, not of {job_clusters!r}"
+        if job_cluster:
+            return f"this advice is from the jobs of cluster {name!r}, not of {job_cluster!r}"
         is_named = os.environ.get(CLUSTER_VARIABLE) or self.config.cluster
         if is_named or len(self.stored_clusters()) < 2 or name == self._ask_local_cluster():
             return ""
         return f"this advice is for cluster {name!r}; --cluster-name picks another"
 
+    def without_model(self) -> str:
+        """Say that this cluster has no model, and how to make one."""
+        if self.picked_cluster and self.picked_cluster in self.stored_clusters():
+            train = f"walltime train --cluster-name {shlex.quote(self.picked_cluster)}"
+            return f"no model of cluster {self.picked_cluster!r} in {self.folder}: run `{train}`"
+        return f"no model in {self.folder}: run `walltime ingest`, then `walltime train`"
+
     def is_of_another_cluster(self) -> bool:
         """Whether the store holds several clusters, and this one is not the one that runs here."""
-        if len(self.stored_clusters()) < 2:
+        if not self.cluster or len(self.stored_clusters()) < 2:
             return False
         return self.cluster != (self.config.cluster or self._ask_local_cluster())
 
@@ -225,6 +234,17 @@ def check_cluster(name: str | None, job_counts: Mapping[str, int], source: str) 
     )
     problem = f"has no cluster {name!r}, only" if name else "holds several clusters:"
     raise ingest.WalltimeError(f"{source} {problem} {listing}. Pick one with --cluster-name NAME")
+
+
+def _check_in_accounting(name: str) -> None:
+    """Asked about a cluster that does not exist, sacct just shows no jobs."""
+    from scheduler_ext.slurm.site import accounted_clusters
+
+    if name not in (known := accounted_clusters()):
+        listing = ", ".join(map(repr, known))
+        raise ingest.WalltimeError(
+            f"accounting has no cluster {name!r}, only {listing}. Pick one with --cluster-name NAME"
+        )
 
 
 def _count_jobs(store: ingest.Store) -> dict[str, int]:

@@ -107,6 +107,12 @@ def read_settings() -> dict[str, str]:
     return {key: "" if text == "(null)" else text.strip() for key, text in reversed(pairs)}
 
 
+def accounted_clusters() -> list[str]:
+    """The names of all clusters that slurmdbd knows."""
+    listing = run("sacctmgr", "--noheader", "--parsable2", "show", "clusters", "format=Cluster")
+    return listing.split()
+
+
 def read_site() -> Site:
     settings = read_settings()
     listing = run("sinfo", "--all", "--noheader", "--Node", "--format=%R %m").splitlines()

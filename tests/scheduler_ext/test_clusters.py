@@ -123,17 +123,19 @@ def test_the_only_cluster_with_a_model_gives_advice_unasked_and_says_so(run):
     assert (state.store().count(), jobs_learnt(state)) == (200, 200)
     assert "for cluster 'south'; --cluster-name" in state.cluster_caveat()
     assert json.loads(run("models --json").out)["current"] == 1
-    assert State().for_advice("north").promoted_at is None
+    untrained = State().for_advice("north")
+    assert untrained.promoted_at is None
+    assert "`walltime train --cluster-name north`" in untrained.without_model()
 
 
 def test_each_cluster_has_its_own_models_and_a_job_may_name_one(run):
     run("ingest both")
     run("train --cluster-name south")
     run("train --cluster-name north")
-    for clusters, expected in {"north": 300, "south": 200, "west,south": 200}.items():
-        state = State().for_advice(clusters)
+    for name, expected in JOBS.items():
+        state = State().for_advice(name)
         assert (state.store().count(), jobs_learnt(state)) == (expected, expected)
-        assert state.cluster_caveat(clusters) == ""
+        assert state.cluster_caveat(name) == ""
     with pytest.raises(WalltimeError, match="several clusters"):
         State().for_advice()
 
@@ -202,6 +204,14 @@ def test_the_running_slurm_and_its_decisions_are_not_taken_for_another_clusters(
     state = State()
     state.picked_cluster = "south"
     assert cluster_of(None, None, None, state) is None
+
+
+@pytest.mark.slurm
+def test_live_ingest_lists_accountings_clusters_for_a_mistyped_name(run, slurm, monkeypatch):
+    monkeypatch.setenv("SLURM_CONF", str(slurm.etc / "slurm.conf"))
+    refused = run("ingest --days 1 --cluster-name sandbx")
+    assert "accounting has no cluster 'sandbx', only 'sandbox'" in refused.err
+    assert run("ingest --days 1 --cluster-name sandbox").status == 0
 
 
 def test_a_clusters_name_cannot_lead_out_of_the_state_folder(run):
