@@ -13,7 +13,7 @@ from .reading import read_jobs as read_jobs
 from .request import Request as Request
 from .request import Wishes as Wishes
 from .sacct import Sacct as Sacct
-from .store.store import Added as Added
+from .store.changes import Added as Added
 from .store.store import Store as Store
 from .synthetic.history import SyntheticHistory as SyntheticHistory
 from .synthetic.history import synthetic_history as synthetic_history

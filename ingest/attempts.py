@@ -11,12 +11,11 @@ from numpy.typing import NDArray
 
 from ingest import spellings
 from ingest.errors import WalltimeError
-from ingest.jobs import COLUMNS, TEXT_COLUMNS
+from ingest.impossible_usage import UNMEASURED, without_impossible_usage
+from ingest.jobs import TEXT_COLUMNS
+from ingest.merging import KEY, Merged, merge_records
 from ingest.tally import Tally
 
-KEY = ["cluster", "job_id", "submit"]  # Slurm gives a requeued job a new submit time
-VANISHED = "VANISHED"  # the state of an open job that accounting no longer knows
-ARRAY_COLUMNS = ["array_size", "array_throttle"]  # these come from the other tasks too
 MAX_WAITING_TASKS = 1_000_000  # in the ranges of one batch of records
 MAX_WAITING_CHARACTERS = 256 << 20  # of those tasks' names and other texts
 _ZONE_SHIFTS_S = np.arange(-14, 14.25, 0.25) * 3600
@@ -57,6 +56,7 @@ def expand_arrays(jobs: pd.DataFrame, tally: Tally) -> pd.DataFrame:
             repeats[row] = 0
             tally.kept -= 1
             tally.reject("ranges of unstarted tasks, cut short or too large to list", job_id)
+    tally.further_tasks += int(np.maximum(repeats - 1, 0).sum())
     rows = np.repeat(np.arange(len(jobs)), repeats)
     # A range's own id can be long, so it is not copied to each of its tasks.
     jobs = jobs.assign(job_id=jobs.job_id.mask(is_range, ""), array_throttle=throttles)
@@ -65,12 +65,18 @@ def expand_arrays(jobs: pd.DataFrame, tally: Tally) -> pd.DataFrame:
     return jobs
 
 
-def settle(jobs: pd.DataFrame) -> pd.DataFrame:
+def settle(records: pd.DataFrame) -> Merged:
     """One row for each attempt, in the order of first mention, with its array's size."""
-    return _count_arrays(merge_repeats(jobs.reset_index(drop=True)))
+    jobs, places = merge_records(records)
+    return Merged(_count_arrays(jobs), places)
 
 
-def join_resized(jobs: pd.DataFrame) -> pd.DataFrame:
+def as_whole_runs(jobs: pd.DataFrame) -> pd.DataFrame:
+    """Settled rows, as they are handed out."""
+    return without_impossible_usage(_join_resized(jobs))
+
+
+def _join_resized(jobs: pd.DataFrame) -> pd.DataFrame:
     """Slurm starts a new record when a job is resized; once that has ended, they are one run.
 
     The later record covers the whole run in Slurm 22.05, and only the rest in later versions.
@@ -85,7 +91,7 @@ def join_resized(jobs: pd.DataFrame) -> pd.DataFrame:
     last = runs.last(skipna=False)
     outcome = last[["state", "end"]].assign(
         elapsed_s=runs.elapsed_s.sum(min_count=1).mask(last.start < last.submit, last.elapsed_s),
-        cpu_s=runs.cpu_s.sum(min_count=1),
+        cpu_s=runs.cpu_s.sum(min_count=1).mask(runs.cpu_s.min() == UNMEASURED),
         peak_mem_mb=runs.peak_mem_mb.max(),
     )
     jobs = jobs.copy()
@@ -121,31 +127,9 @@ def in_id_order(jobs: pd.DataFrame) -> pd.DataFrame:
     ids = pa.array(jobs.job_id)
     arrays = pc.list_element(pc.split_pattern(ids, "_", max_splits=1), 0)
     keys = [jobs.submit.to_numpy(), pc.binary_length(arrays), arrays, pc.binary_length(ids), ids]
-    table = pa.table(keys, names=list("abcde"))
+    table = pa.table([*keys, jobs.run.fillna(0).to_numpy()], names=list("abcdef"))
     order = pc.sort_indices(table, [(name, "ascending") for name in table.column_names]).to_numpy()
     return jobs if (order[1:] > order[:-1]).all() else jobs.take(order).reset_index(drop=True)
-
-
-def merge_repeats(jobs: pd.DataFrame) -> pd.DataFrame:
-    """The record that saw the most of an attempt wins, and the others fill its gaps.
-
-    So an old export never reopens a job, whatever the order of files. Among equals, the last wins.
-    """
-    repeated = jobs.duplicated(KEY, keep=False).to_numpy()
-    if not repeated.any():
-        return jobs
-    repeats = jobs[repeated].assign(row=np.flatnonzero(repeated))
-    ended = repeats.end.notna()
-    seen = (
-        repeats.drop(columns=ARRAY_COLUMNS).count(axis=1),
-        repeats.elapsed_s.mask(ended).fillna(-1),
-        ended,
-        ended & (repeats.state != VANISHED),
-    )
-    attempts = repeats.take(np.lexsort(seen)).groupby(KEY, dropna=False, sort=False)
-    merged = attempts.last().assign(row=attempts.row.min(), array_size=attempts.array_size.max())
-    merged = merged.reset_index().set_index("row")[list(COLUMNS)].astype(jobs.dtypes.to_dict())
-    return pd.concat([jobs[~repeated], merged]).sort_index(ignore_index=True)
 
 
 def _count_arrays(jobs: pd.DataFrame) -> pd.DataFrame:

@@ -10,12 +10,14 @@ from typing import Protocol
 import numpy as np
 import pandas as pd
 
-from ingest.attempts import VANISHED, check_same_zone
+from ingest.attempts import check_same_zone
 from ingest.formats.detection import Hints
 from ingest.jobs import job_table
+from ingest.merging import VANISHED
 from ingest.reading import Paths, as_list, read_batches
 from ingest.sacct import Sacct
-from ingest.store.store import Added, Store
+from ingest.store.changes import Added
+from ingest.store.store import Store
 from ingest.tally import Tally
 
 DAY_S = 86400
@@ -45,6 +47,7 @@ class Intake:
 
     tally: Tally = field(default_factory=Tally)
     added: Added = field(default_factory=Added)
+    vanished: int = 0  # open jobs that were updated because accounting has no row for them
 
 
 def ingest_files(
@@ -137,6 +140,7 @@ def _follow_open_jobs(
         ghosts = _without(missing, found)
         last_seen = (ghosts.start + ghosts.elapsed_s).fillna(ghosts.submit)
         intake.added += store.add(ghosts.assign(state=VANISHED, end=last_seen))
+        intake.vanished += len(ghosts)
 
 
 @cache

@@ -37,8 +37,12 @@ NUMBER_COLUMNS = (
     "peak_mem_mb",  # the most that one node held at once: what --mem must cover
     "peak_gpu_utilisation",  # 0 to 1, at the busiest sample: Slurm keeps no mean
     "energy_j",
+    "run",  # 1, 2, ... for further runs under one id and submit time, by start; NaN for the first
+    "window_end",  # for a run that `sacct -T` cut into windows, where the last one read ends
 )
 COLUMNS = TEXT_COLUMNS + NUMBER_COLUMNS
+ARRAY_COLUMNS = ["array_size", "array_throttle"]  # these come from the other tasks too
+USAGE_COLUMNS = ["cpu_s", "peak_mem_mb", "peak_gpu_utilisation", "energy_j"]
 
 
 def job_table(columns: pd.DataFrame) -> pd.DataFrame:

@@ -17,10 +17,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ingest.attempts import check_same_zone, in_id_order, join_resized, merge_repeats, settle
+from ingest.attempts import as_whole_runs, check_same_zone, in_id_order, settle
 from ingest.errors import WalltimeError
 from ingest.formats.detection import Hints, read_stream
 from ingest.jobs import job_table
+from ingest.merging import merge_records
 from ingest.tally import Tally
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -38,8 +39,11 @@ _DAMAGE = (
 
 @dataclass(frozen=True, slots=True)
 class Reading:
+    """`tally.kept + tally.further_tasks` equals `len(jobs) + merged`."""
+
     jobs: pd.DataFrame
     tally: Tally
+    merged: int = 0  # records that went into another's row: repeats, windows and resized parts
 
     @property
     def rows_read(self) -> int:
@@ -57,17 +61,22 @@ def read_jobs(paths: Paths, hints: Hints | None = None) -> Reading:
     """
     sources, tally = as_list(paths), Tally()
     jobs = job_table(pd.DataFrame())
+    merged = 0
     for path in sources:
-        # Repeats are merged early, so that memory grows with the jobs and not with the rows.
-        batches = (merge_repeats(batch) for batch, _ in read_batches(path, hints, tally))
-        more = pd.concat([jobs[:0], *batches])
+        parts = [jobs[:0]]
+        for batch, _ in read_batches(path, hints, tally):
+            # Repeats are merged early, so that memory grows with the jobs and not with the rows.
+            parts.append(merge_records(batch).jobs)
+            merged += len(batch) - len(parts[-1])
+        more = pd.concat(parts)
         if len(jobs):
             check_same_zone(more, partial(_submitted_at, jobs))
         jobs = pd.concat([jobs, more])
     if len(named := jobs.cluster.dropna().unique()) == 1:
         jobs["cluster"] = jobs.cluster.fillna(named[0])
-    jobs = settle(jobs)
-    return Reading(join_resized(in_id_order(jobs) if len(sources) > 1 else job_table(jobs)), tally)
+    settled = settle(jobs).jobs
+    runs = as_whole_runs(in_id_order(settled) if len(sources) > 1 else job_table(settled))
+    return Reading(runs, tally, merged + len(jobs) - len(runs))
 
 
 def _submitted_at(jobs: pd.DataFrame, moments: np.ndarray) -> pd.DataFrame:

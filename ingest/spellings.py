@@ -99,6 +99,17 @@ def gpu_count(text: str) -> float:
     return typed
 
 
+def node_count(text: str) -> float:
+    """The nodes in a list such as `n[01-04,07],gpu3`."""
+    if " " in text or text.lower() in ABSENT:  # as in "None assigned"
+        return math.nan
+    nodes = 0
+    for name in re.findall(r"(?:[^,\[]|\[[^\]]*\]?)+", text):
+        ranges = (array_tasks(indices)[0] for indices in re.findall(r"\[([^\]]*)", name))
+        nodes += math.prod(sum(map(len, parts)) for parts in ranges)
+    return float(nodes)
+
+
 def array_tasks(text: str) -> tuple[list[range], float]:
     """The indices and the throttle of `1,5-20:2%4`."""
     indices, _, throttle = text.partition("%")

@@ -6,13 +6,18 @@ from dataclasses import dataclass, field
 
 @dataclass(slots=True)
 class Tally:
-    """Every row read is kept, folded into its job as a step, or set aside for a reason."""
+    """Every row read is kept, folded into its job as a step, or set aside for a reason.
+
+    The rows kept and the `further_tasks` are the records that are then stored or merged.
+    """
 
     kept: int = 0
     steps: int = 0
     set_aside: Counter[str] = field(default_factory=Counter)
     examples: dict[str, str] = field(default_factory=dict)  # the first row of each reason
     lacking: set[str] = field(default_factory=set)  # fields that forecasts would gain from
+    further_tasks: int = 0  # beyond the first, of each row that is a range of an array's tasks
+    repeated_headers: int = 0  # of joined exports; like the first header, they are not rows
 
     @property
     def rows_read(self) -> int:

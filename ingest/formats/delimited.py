@@ -60,7 +60,11 @@ def guess_delimiter(lines: Sequence[str], fields: int) -> str:
     endings = [bare[0][-length:] for length in range(32, 0, -1) if bare[0]]
 
     def lines_that_fit(choice: str) -> int:
-        return sum(line.removesuffix(choice).count(choice) == fields - 1 for line in bare)
+        # A line may also end in the delimiter because its last field is empty.
+        return sum(
+            fields - 1 in (line.count(choice), line.removesuffix(choice).count(choice))
+            for line in bare
+        )
 
     delimiter = max([*_SEPARATORS, *endings], key=lines_that_fit)
     if not lines_that_fit(delimiter):
@@ -95,7 +99,10 @@ def read_delimited(blocks: Iterable[str], header: Header, tally: Tally) -> Itera
     carried = ""
     for block in blocks:
         if heading:  # exports are often joined with cat
-            block = block.replace("\ufeff", "").replace(f"{heading}\n", "")
+            block = block.replace("\ufeff", "")
+            characters = len(block)
+            block = block.replace(f"{heading}\n", "")
+            tally.repeated_headers += (characters - len(block)) // len(f"{heading}\n")
         if byte != delimiter:
             block = block.replace(_STAND_IN, "\ufffd").replace(delimiter, _STAND_IN)
         if carried:

@@ -39,10 +39,13 @@ def read_fixed_width(
     places = {name: span for name, span in places.items() if name in FIELDS}
     check_fields(places)
     width, gaps = spans[-1][1] + 1, [end for _, end in spans]
-    headings = {b"", header.rstrip().encode(errors="replace"), rule.rstrip().encode()}
+    heading = header.rstrip().encode(errors="replace")
+    fillers = {b"", rule.rstrip().encode()}
     rows: list[bytes] = []
     for row in _whole_rows(blocks, width):
-        if row.rstrip() not in headings:
+        if (content := row.rstrip()) == heading:
+            tally.repeated_headers += 1
+        elif content not in fillers:
             rows.append(row)
         if len(rows) * width > _BATCH_BYTES:
             yield _records(rows, places, gaps, tally)

@@ -20,8 +20,8 @@ _BATCH_RECORDS = 20_000
 _BATCH_CHARACTERS = 8 << 20
 _MAX_ID_CHARACTERS = 64  # of a job with steps, each of which repeats it
 _TEXTS = {
-    "Account": "account", "Cluster": "cluster", "Partition": "partition",
-    "QOS": "qos", "JobName": "name", "WorkDir": "working_directory",
+    "Account": "account", "Cluster": "cluster", "Partition": "partition", "QOS": "qos",
+    "JobName": "name", "WorkDir": "working_directory", "SubmitLine": "submit_line",
 }  # fmt: skip
 _TIMES = {
     "Submit": "submission", "Eligible": "eligible", "Start": "start", "End": "end",

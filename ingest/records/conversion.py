@@ -9,11 +9,14 @@ import pyarrow.compute as pc
 
 from ingest import spellings
 from ingest.attempts import expand_arrays, reached_limit
-from ingest.jobs import job_table
-from ingest.records import steps as usage
+from ingest.jobs import USAGE_COLUMNS, job_table
+from ingest.records import job_ids
 from ingest.records.cells import Cells, Mask, Numbers, as_mask, first_known, positive
 from ingest.records.clock import MOMENTS, Clock
+from ingest.records.steps import Granted, allocated, node_counts
+from ingest.records.usage import usage_figures
 from ingest.tally import Tally
+from ingest.workflow_steps import rule_comments
 
 _TEXTS = {
     "cluster": "Cluster", "account": "Account", "name": "JobName", "work_dir": "WorkDir",
@@ -22,7 +25,6 @@ _TEXTS = {
 # A job is not learned from with a wrong value in one of these. Elsewhere, unreadable is missing.
 _VITAL = (*MOMENTS, "ElapsedRaw", "Elapsed", "TimelimitRaw", "Timelimit", "ReqCPUS", "NNodes")
 _VALUED = (("Submit",), ("Timelimit", "TimelimitRaw"), ("User", "UID"), ("State",), ("JobName",))
-_STEP_ID = r"^[^.\[]+\.[^.]"
 _LEAST_RECORDS = 50_000  # converted together: each batch costs some 50 ms, however small
 _ENOUGH_BYTES = 32 << 20  # of records, however few
 # A batch grows this far to keep a job with its steps. Any further steps are set aside.
@@ -31,6 +33,7 @@ _MOST_BYTES = 256 << 20
 MAX_TEXT_CHARACTERS = 4096  # as much as the store keeps
 _YEAR_S = 365 * 86400  # recorded as the limit of a job without one, if backfill started it
 _RUNAWAY_AFTER_S = 7 * 86400
+_CLOCK_CHANGE_S = 3600
 
 
 def convert(batches: Iterable[pa.Table], clock: Clock, tally: Tally) -> Iterator[pd.DataFrame]:
@@ -39,10 +42,11 @@ def convert(batches: Iterable[pa.Table], clock: Clock, tally: Tally) -> Iterator
     for batch in filter(len, batches):
         if "JobID" not in batch.column_names:
             batch = batch.rename_columns({"JobIDRaw": "JobID"})
+        batch = job_ids.with_whole_ids(batch, ready)
         if ready is not None and (ready.num_rows > _MOST_RECORDS or ready.nbytes > _MOST_BYTES):
             yield _jobs(Cells(ready), clock, tally)
         elif ready is not None:
-            is_step = Cells(batch).matches("JobID", _STEP_ID)
+            is_step = job_ids.are_steps(Cells(batch))
             late_steps = len(is_step) if is_step.all() else int(is_step.argmin())
             ready, batch = pa.concat_tables([ready, batch[:late_steps]]), batch[late_steps:]
             is_small = ready.num_rows < _LEAST_RECORDS and ready.nbytes < _ENOUGH_BYTES
@@ -57,22 +61,23 @@ def convert(batches: Iterable[pa.Table], clock: Clock, tally: Tally) -> Iterator
 
 def _jobs(cells: Cells, clock: Clock, tally: Tally) -> pd.DataFrame:
     tally.lacking |= {names[0] for names in _VALUED if not any(name in cells for name in names)}
-    is_step = cells.matches("JobID", _STEP_ID)
+    is_step = job_ids.are_steps(cells)
     records = cells.where(~is_step)
     limit = positive(
         records.numbers(records.first_of("TimelimitRaw", "Timelimit"), spellings.limit_s)
     )
     limit[limit == _YEAR_S] = np.inf
     columns = _names(records) | _course(records, limit, clock) | _resources(records)
-    owners = _owners(cells.text("JobID"), is_step)
+    owners = job_ids.owners_of_steps(cells.text("JobID"), is_step)
     if (owners < 0).any():
         orphans = cells.text("JobID").filter(is_step).filter(owners < 0)
         tally.reject("steps without their job", orphans[0].as_py(), len(orphans))
         is_step[is_step], owners = owners >= 0, owners[owners >= 0]
     tally.steps += len(owners)
-    columns |= _usage(records, cells.where(is_step), owners, columns, clock)
+    granted = _granted(records, columns)
+    columns |= usage_figures(records, cells.where(is_step), owners, granted, clock)
     jobs = pa.table(columns).to_pandas()
-    jobs.loc[jobs.end.isna(), ["cpu_s", "peak_mem_mb", "peak_gpu_utilisation", "energy_j"]] = np.nan
+    jobs.loc[jobs.end.isna(), USAGE_COLUMNS] = np.nan
     jobs.loc[jobs.start.isna(), "allocated_cpus"] = np.nan
     jobs = expand_arrays(jobs[_usable(records, jobs, tally)], tally)
     return job_table(jobs)
@@ -80,6 +85,16 @@ def _jobs(cells: Cells, clock: Clock, tally: Tally) -> pd.DataFrame:
 
 def _usable(records: Cells, jobs: pd.DataFrame, tally: Tally) -> Mask:
     faults = [
+        (
+            "whose JobID sacct cut short to fit its column (export with sacct -P)",
+            "JobID",
+            records.matches("JobID", job_ids.CUT_SHORT),
+        ),
+        (
+            "whose JobID a spreadsheet rounded (ingest the output of sacct -P itself)",
+            "JobID",
+            records.matches("JobID", job_ids.ROUNDED),
+        ),
         ("with an unreadable JobID", "JobID", ~records.matches("JobID", f"^{spellings.JOB_ID}$")),
         *(
             (f"with an unreadable {name}", name, records.unreadable[name])
@@ -116,6 +131,8 @@ def _names(records: Cells) -> dict[str, pa.Array]:
         "partition": records.words("Partition", lambda names: names.partition(",")[0]),
         "qos": pc.if_else(is_stub, None, records.text("QOS")),
         "name": pc.if_else(unnamed, None, names["name"]),
+        # Slurm stores a comment only at some sites, and only once its job has ended.
+        "comment": pc.coalesce(names["comment"], rule_comments(records.text("SubmitLine"))),
     }
     names = {column: _cut(texts) for column, texts in names.items()}
     return names | {"job_id": records.text("JobID")}
@@ -144,6 +161,9 @@ def _course(records: Cells, limit: Numbers, clock: Clock) -> dict[str, Numbers |
     is_open = _is_open(states)
     if "Start" not in records:
         start = first_known(positive(end - elapsed - paused), eligible, submit)
+    # Only `sacct -T` gives a running job an end, which is that of its window.
+    is_window = is_open & (end > start) & ~(abs(end - start - paused - elapsed) > 0)
+    window_end = np.where(is_window, end, np.nan)
     if "End" not in records:
         end = start + elapsed + paused
     end = np.where(
@@ -151,11 +171,10 @@ def _course(records: Cells, limit: Numbers, clock: Clock) -> dict[str, Numbers |
     )
     submit = first_known(submit, eligible, start, end)
     so_far = np.fmax.reduce([submit, start, end], None, initial=0) - start
-    elapsed = first_known(elapsed, end - start - paused, so_far)
     # Some versions give a job that never started its end as its start.
-    unstarted = _is_any(states, "PENDING") | _is_any(states, "CANCELLED", "DEADLINE") & (
-        elapsed == 0
-    )
+    took_no_time = first_known(elapsed, end - start - paused, so_far) == 0
+    unstarted = _is_any(states, "PENDING") | _is_any(states, "CANCELLED", "DEADLINE") & took_no_time
+    elapsed = first_known(_if_possible(elapsed, end - start - paused), end - start - paused, so_far)
     start = np.where(unstarted, np.nan, start)
     elapsed = np.where(np.isnan(start), np.nan, elapsed)
     if states.null_count:
@@ -170,13 +189,25 @@ def _course(records: Cells, limit: Numbers, clock: Clock) -> dict[str, Numbers |
     return {
         "state": states, "submit": submit, "eligible": eligible, "start": start,
         "end": np.where(end < start, start + elapsed, end), "elapsed_s": elapsed, "limit_s": limit,
+        "window_end": np.where(np.isnan(start), np.nan, window_end),
     }  # fmt: skip
+
+
+def _if_possible(elapsed_s: Numbers, between_stamps_s: Numbers) -> Numbers:
+    """Slurm works Elapsed out from Start and End. Only a change of the clocks can make it longer.
+
+    For a job that ends before it starts, Slurm gives 0, or a count that has wrapped round.
+    """
+    surplus_s = elapsed_s - between_stamps_s
+    spans_clock_change = (surplus_s == _CLOCK_CHANGE_S) & (elapsed_s > 0)
+    is_backwards = (between_stamps_s < 0) & ~spans_clock_change
+    return np.where(is_backwards | (surplus_s > _CLOCK_CHANGE_S), np.nan, elapsed_s)
 
 
 def _resources(records: Cells) -> dict[str, Numbers]:
     """The request; where an export lacks it, the allocation."""
-    given_cpus = usage.allocated(records, "cpu", "AllocCPUS", "NCPUS")
-    given_nodes = usage.allocated(records, "node", "AllocNodes", "NNodes")
+    given_cpus = allocated(records, "cpu", "AllocCPUS", "NCPUS")
+    given_nodes = allocated(records, "node", "AllocNodes", "NNodes")
     asked = records.first_of("ReqTRES", "AllocTRES")
     cpus, nodes = (
         first_known(positive(records.counts(name)), positive(records.tres("ReqTRES", key)), given)
@@ -193,45 +224,17 @@ def _resources(records: Cells) -> dict[str, Numbers]:
     gpus = np.fmax(*(records.numbers(name, spellings.gpu_count) for name in (asked, "ReqGRES")))
     return {
         "cpus": cpus, "nodes": nodes, "gpus": gpus, "mem_mb": memory,
-        "allocated_cpus": given_cpus, "allocated_nodes": first_known(given_nodes, nodes),
+        "allocated_cpus": given_cpus,
     }  # fmt: skip
 
 
-def _owners(ids: pa.Array, is_step: Mask) -> usage.Owners:
-    """Each step's job: the one above it; in a sorted file, the last of that id; else -1."""
-    job_ids = ids.filter(~is_step)
-    wanted = pc.list_element(pc.split_pattern(ids.filter(is_step), ".", max_splits=1), 0)
-    above = np.cumsum(~is_step)[is_step] - 1
-    is_above = as_mask(pc.equal(job_ids.take(pa.array(above, mask=above < 0)), wanted))
-    if is_above.all():
-        return above
-    from_end = pc.index_in(wanted, job_ids[::-1]).fill_null(len(job_ids)).to_numpy()
-    return np.where(is_above, above, len(job_ids) - 1 - from_end)
-
-
-def _usage(
-    records: Cells, steps: Cells, owners: usage.Owners, columns: dict[str, Numbers], clock: Clock
-) -> dict[str, Numbers]:
-    jobs, nodes = records.size, np.nan_to_num(columns["allocated_nodes"], nan=1)
-    memory_mb = np.fmax(records.tres("AllocTRES", "mem", spellings.memory_mb), columns["mem_mb"])
-    granted = usage.Granted(
-        first_known(columns["allocated_cpus"], columns["cpus"]), nodes, memory_mb
+def _granted(records: Cells, columns: dict[str, Numbers]) -> Granted:
+    nodes = first_known(node_counts(records), columns["nodes"])
+    allocated_mb = records.tres("AllocTRES", "mem", spellings.memory_mb)
+    return Granted(
+        cpus=first_known(columns["allocated_cpus"], columns["cpus"]),
+        nodes=np.nan_to_num(nodes, nan=1),
+        memory_mb=np.fmax(allocated_mb, columns["mem_mb"]),
+        gpus=columns["gpus"],
+        elapsed_s=columns["elapsed_s"],
     )
-    cpu_s = usage.cpu_seconds(records)
-    of_steps = usage.cpu_seconds(steps, only=np.isnan(cpu_s)[owners])
-    percent = usage.most_by_job(usage.peak_gpu_percent(steps), owners, jobs)
-    return {
-        "cpu_s": first_known(cpu_s, usage.sum_by_job(of_steps, owners, jobs)),
-        "peak_mem_mb": first_known(
-            usage.peak_memory_mb(steps, owners, granted, clock),
-            # Some sites' exports have the steps' MaxRSS on the job's own row.
-            usage.peak_memory_mb(records, np.arange(jobs), granted, clock)
-            if records.text("MaxRSS").null_count < jobs
-            else np.full(jobs, np.nan),
-        ),
-        "peak_gpu_utilisation": np.minimum(percent / 100 / positive(columns["gpus"]), 1),
-        "energy_j": first_known(
-            usage.energy_joules(records),
-            usage.most_by_job(usage.energy_joules(steps), owners, jobs),
-        ),
-    }

@@ -7,17 +7,18 @@ import pyarrow as pa
 
 from ingest.errors import WalltimeError
 
-# What live ingest asks for, and what we tell admins to export. Free text comes last.
+# What live ingest asks for, and what we tell admins to export. Free text comes last, with a field
+# of a fixed shape after each that users type, so that a `|` in one cannot be taken for the next.
 WANTED = (
-    "JobID", "Cluster", "User", "Account", "Partition", "QOS", "State", "ExitCode", "Submit",
-    "Eligible", "Start", "End", "ElapsedRaw", "TimelimitRaw", "ReqTRES", "AllocTRES", "NTasks",
-    "NodeList", "TotalCPU", "MaxRSS", "TRESUsageInTot", "ConsumedEnergyRaw", "WorkDir", "JobName",
-    "ReqCPUS", "Comment",
+    "JobID", "Cluster", "User", "Account", "Partition", "QOS", "State", "Submit", "Eligible",
+    "Start", "End", "ElapsedRaw", "TimelimitRaw", "ReqTRES", "AllocTRES", "NTasks", "NodeList",
+    "TotalCPU", "MaxRSS", "TRESUsageInTot", "ConsumedEnergyRaw", "WorkDir", "JobName", "ReqCPUS",
+    "Comment", "ExitCode", "SubmitLine",
 )  # fmt: skip
 FIELDS = (
     *WANTED, "JobIDRaw", "UID", "Elapsed", "Suspended", "Timelimit", "ReqNodes", "ReqMem",
     "ReqGRES", "AllocCPUS", "NCPUS", "AllocNodes", "NNodes", "AveRSS", "TRESUsageInMax",
-    "TRESUsageInAve", "UserCPU", "SystemCPU", "ConsumedEnergy", "SubmitLine",
+    "TRESUsageInAve", "UserCPU", "SystemCPU", "ConsumedEnergy",
 )  # fmt: skip
 EXPORT_COMMAND = f"SLURM_TIME_FORMAT=%s sacct -a -D -P -S now-90days -o {','.join(WANTED)}"
 

@@ -15,6 +15,9 @@ from ingest.records.clock import Clock
 
 Owners = NDArray[np.int64]  # each step's job, as a row number
 _TASKS_OPTION = re.compile(r"\S*srun (?:-\S+ (?:[^-\s]\S* )?){0,20}?(?:-n ?|--ntasks[= ])(\d+)")
+# A counter that is unset, or has gone below zero, shows as Slurm's 32-bit NO_VAL or as more.
+_NO_VAL = 2**32 - 2
+_WRAPPED_MB = 2.0**64 / spellings.MB
 
 
 class Granted(NamedTuple):
@@ -23,11 +26,49 @@ class Granted(NamedTuple):
     cpus: Numbers
     nodes: Numbers
     memory_mb: Numbers
+    gpus: Numbers
+    elapsed_s: Numbers
 
 
-def cpu_seconds(cells: Cells, only: Mask | None = None) -> Numbers:
+def cpu_seconds(cells: Cells) -> Numbers:
+    """The larger of Slurm's two counts.
+
+    TotalCPU is zero at some sites, and lacks the processes that a signal killed. The count in
+    TRESUsageInTot is sampled, so it lacks the last seconds.
+    """
+    return np.fmax(_total_cpu_seconds(cells), _sampled_cpu_seconds(cells))
+
+
+def cpu_seconds_by_job(records: Cells, steps: Cells, owners: Owners) -> Numbers:
+    """A job's own TotalCPU is the sum of its steps', so theirs is read only where it may add."""
+    own_s = cpu_seconds(records)
+    sampled_s = _sampled_cpu_seconds(steps)
+    may_add = np.isnan(own_s) | (sum_by_job(sampled_s, owners, records.size) > own_s)
+    steps_s = np.fmax(_total_cpu_seconds(steps, only=may_add[owners]), sampled_s)
+    return np.fmax(own_s, sum_by_job(steps_s, owners, records.size))
+
+
+def _total_cpu_seconds(cells: Cells, only: Mask | None = None) -> Numbers:
     names = ("TotalCPU",) if "TotalCPU" in cells else ("UserCPU", "SystemCPU")
     return positive(np.sum([cells.durations(name, only) for name in names], 0))
+
+
+def _sampled_cpu_seconds(cells: Cells) -> Numbers:
+    """sacct's text gives whole seconds, and JSON milliseconds. Both put the CPU time first."""
+    lists = cells.text("TRESUsageInTot")
+    has_cpu = as_mask(pc.starts_with(lists, "cpu="))
+    seconds = np.full(cells.size, np.nan)
+    if has_cpu.any():
+        first = pc.list_element(pc.split_pattern(lists.filter(has_cpu), ",", max_splits=1), 0)
+        times = pc.utf8_ltrim(first, "cpu=")
+        is_milliseconds = as_mask(pc.ascii_is_decimal(times))
+        durations_s = Cells(pa.table({"cpu": times})).durations("cpu", only=~is_milliseconds)
+        seconds[has_cpu] = first_known(durations_s, _digits(times, is_milliseconds) // 1000)
+    return positive(np.where(seconds < _NO_VAL, seconds, 0))
+
+
+def _digits(texts: pa.Array, is_number: Mask) -> Numbers:
+    return as_numbers(pc.if_else(is_number, texts, None).cast(pa.float64()))
 
 
 def energy_joules(cells: Cells) -> Numbers:
@@ -40,6 +81,18 @@ def allocated(cells: Cells, key: str, *names: str) -> Numbers:
     """From a field of its own, or else from AllocTRES."""
     own = positive(cells.counts(cells.first_of(*names)))
     return first_known(own, positive(cells.tres("AllocTRES", key))) if np.isnan(own).any() else own
+
+
+def node_counts(cells: Cells) -> Numbers:
+    nodes = allocated(cells, "node", "AllocNodes", "NNodes")
+    if not np.isnan(nodes).any():
+        return nodes
+    listed = cells.numbers("NodeList", spellings.node_count, only=np.isnan(nodes))
+    return first_known(nodes, positive(listed), positive(cells.counts("ReqNodes")))
+
+
+def largest_task_mb(steps: Cells) -> Numbers:
+    return _used_mb(steps, "MaxRSS" if "MaxRSS" in steps else "TRESUsageInMax")
 
 
 def sum_by_job(values: Numbers, owners: Owners, jobs: int) -> Numbers:
@@ -55,11 +108,12 @@ def most_by_job(values: Numbers, owners: Owners, jobs: int) -> Numbers:
 def peak_gpu_percent(steps: Cells) -> Numbers:
     """Each task's highest sample, summed over a step's GPUs: so up to 100 for each."""
     name = steps.first_of("TRESUsageInTot", "TRESUsageInAve", "TRESUsageInMax")
-    return steps.numbers(
+    percent = steps.numbers(
         name,
         lambda text: spellings.count(spellings.tres(text).get("gres/gpuutil", "")),
         only=steps.matches(name, "gpuutil="),
     )
+    return np.where(percent < _NO_VAL, percent, np.nan)
 
 
 def peak_memory_mb(steps: Cells, owners: Owners, granted: Granted, clock: Clock) -> Numbers:
@@ -69,10 +123,11 @@ def peak_memory_mb(steps: Cells, owners: Owners, granted: Granted, clock: Clock)
     all of them, though their peak may have come at another time: so a sum never exceeds
     what the job had on one node.
     """
-    job_cpus, job_nodes, job_mb = granted
+    job_cpus = granted.cpus
+    job_nodes = granted.nodes
     jobs = len(job_nodes)
     beside = steps.matches("JobID", r"\.[a-z]")
-    nodes = np.nan_to_num(allocated(steps, "node", "NNodes", "AllocNodes", "ReqNodes"), nan=1)
+    nodes = np.nan_to_num(node_counts(steps), nan=1)
     cpus = allocated(steps, "cpu", "AllocCPUS", "NCPUS", "ReqCPUS")
     # Slurm fills one node before the next, and the batch step shows what the first one got.
     first = most_by_job(np.where(steps.matches("JobID", r"\.batch"), cpus, np.nan), owners, jobs)
@@ -93,7 +148,8 @@ def peak_memory_mb(steps: Cells, owners: Owners, granted: Granted, clock: Clock)
         at_once = np.fmax(at_once, most_by_job(np.fmax(spread, stacked), of_job, jobs))
     total = np.nansum([at_once, sum_by_job(np.where(beside, step_mb, 0), owners, jobs)], axis=0)
     peak = np.fmax(
-        np.fmin(total, job_mb * np.fmax(part, 1 / job_nodes)), most_by_job(step_mb, owners, jobs)
+        np.fmin(total, granted.memory_mb * np.fmax(part, 1 / job_nodes)),
+        most_by_job(step_mb, owners, jobs),
     )
     return np.where(np.bincount(owners, unknown, jobs) > 0, np.nan, positive(peak))
 
@@ -105,7 +161,7 @@ def _on_fullest_node(
 
     Also gives where we cannot tell.
     """
-    largest = _used_mb(steps, "MaxRSS" if "MaxRSS" in steps else "TRESUsageInMax")
+    largest = largest_task_mb(steps)
     tasks = np.where(beside, 1, positive(steps.counts("NTasks")))
     if np.isnan(tasks).any():
         tasks = first_known(
@@ -128,12 +184,14 @@ def _used_mb(steps: Cells, name: str, only: Mask | None = None) -> Numbers:
     # Nearly every step differs, so sacct's usual spellings are read in bulk.
     digits = pc.utf8_rtrim(sizes, "K")
     usual = as_mask(pc.ascii_is_decimal(digits))
-    in_bulk = as_numbers(pc.if_else(usual, digits, None).cast(pa.float64()))
+    in_bulk = _digits(digits, usual)
     in_bulk *= np.where(as_mask(pc.ends_with(sizes, "K")), 1024, 1) / spellings.MB
     parse = partial(spellings.memory_mb, bare_mb=1 / spellings.MB)
-    return positive(
-        first_known(in_bulk, Cells(pa.table({name: sizes})).numbers(name, parse, ~usual))
-    )
+    others = Cells(pa.table({name: sizes}))
+    used_mb = first_known(in_bulk, others.numbers(name, parse, ~usual))
+    # Left out, such a step would make its job look small. So the job's peak is made impossible.
+    has_wrapped = others.unreadable[name] | np.isin(used_mb * 1024, (_NO_VAL, _NO_VAL + 1))
+    return positive(np.where(has_wrapped, _WRAPPED_MB, used_mb))
 
 
 def _tasks_asked(submit_line: str) -> float:
@@ -143,7 +201,8 @@ def _tasks_asked(submit_line: str) -> float:
 def _held_at_start(memory: Numbers, groups: Owners, start: Numbers, end: Numbers) -> Numbers:
     """For each step, the memory of its group's steps that are running once it has started."""
     end = np.where(np.isnan(end), np.inf, end)
-    memory = np.where(end > start, memory, 0)
+    # A wrapped counter would swamp the running sum, which all jobs share.
+    memory = np.where((end > start) & (memory < _NO_VAL), memory, 0)
     changes = np.r_[-memory, memory]
     order = np.lexsort((np.nan_to_num(np.r_[end, start]), np.r_[groups, groups]))
     held = np.empty_like(changes)

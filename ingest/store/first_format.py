@@ -10,6 +10,7 @@ VERSION = "0001"
 _STAND_INS: dict[str, sa.ColumnElement] = {
     "peak_gpu_utilisation": sa.literal_column("gpu_utilisation"),
     "run": sa.literal_column("0"),
+    "window_end": sa.null(),
 }
 
 

@@ -47,6 +47,7 @@ def fetch(connection: sa.Connection, queries: list[sa.Select], cluster: str) -> 
                     raise DamagedRowError("a job has a value of the wrong type") from None
     numbers = dict(zip(NUMBER_COLUMNS, np.concatenate(chunks, axis=1), strict=True))
     numbers["limit_s"][numbers["limit_s"] == schema.UNLIMITED] = np.inf
+    numbers["run"][numbers["run"] == schema.FIRST_RUN] = np.nan
     named = {
         "cluster": pa.repeat(pa.scalar(cluster or None, pa.large_string()), len(numbers["end"]))
     }
@@ -59,7 +60,10 @@ def fetch(connection: sa.Connection, queries: list[sa.Select], cluster: str) -> 
 
 
 def insert(connection: sa.Connection, jobs: pd.DataFrame, cluster_id: int, revision: int) -> None:
-    jobs = jobs.assign(limit_s=jobs.limit_s.replace(np.inf, schema.UNLIMITED))
+    jobs = jobs.assign(
+        limit_s=jobs.limit_s.replace(np.inf, schema.UNLIMITED),
+        run=jobs.run.fillna(schema.FIRST_RUN),
+    )
     driver = connection.connection.driver_connection
     cells = np.empty((len(jobs), 2 + len(_STORED)), object)
     cells[:, :2] = cluster_id, revision
@@ -73,11 +77,7 @@ def insert(connection: sa.Connection, jobs: pd.DataFrame, cluster_id: int, revis
         cells[:, -len(NUMBER_COLUMNS) :], together = numbers, most_values // cells.shape[1]
     else:
         cells[:, -len(NUMBER_COLUMNS) :] = np.where(np.isnan(numbers), np.array(None), numbers)
-    head, row = str(
-        schema.jobs.insert()
-        .inline()
-        .compile(connection, column_keys=["cluster_id", "revision", *_STORED])
-    ).split(" VALUES ")
+    head, row = str(schema.jobs.insert().compile(connection)).split(" VALUES ")
     whole = len(cells) - len(cells) % together
     for part, count in ((cells[:whole], together), (cells[whole:], 1)):
         if values := list(map(tuple, part.reshape(-1, count * cells.shape[1]).tolist())):
@@ -86,8 +86,7 @@ def insert(connection: sa.Connection, jobs: pd.DataFrame, cluster_id: int, revis
 
 def delete(connection: sa.Connection, jobs: pd.DataFrame, cluster_id: int) -> None:
     if len(jobs):
-        key = (column == sa.bindparam(column.name) for column in list(schema.jobs.primary_key)[:3])
-        rows = list(
-            zip([cluster_id] * len(jobs), jobs.submit.tolist(), jobs.job_id.tolist(), strict=True)
-        )
+        key = (column == sa.bindparam(column.name) for column in schema.jobs.primary_key)
+        keys = jobs[["submit", "job_id"]].assign(run=jobs.run.fillna(schema.FIRST_RUN).astype(int))
+        rows = [(cluster_id, *values) for values in keys.itertuples(index=False, name=None)]
         connection.exec_driver_sql(str(schema.jobs.delete().where(*key).compile(connection)), rows)

@@ -12,6 +12,7 @@ TEXT_LIMITS = {
     "work_dir": 4096, "comment": 4096, "state": 64,
 }  # fmt: skip
 UNLIMITED = -1.0  # as limit_s, since MariaDB has no infinity
+FIRST_RUN = 0  # as run, since a key cannot be NULL
 
 metadata = sa.MetaData()
 clusters = sa.Table(
@@ -34,9 +35,12 @@ jobs = sa.Table(
         sa.Column(name, sa.String(limit) if limit <= 255 else sa.Text)
         for name, limit in TEXT_LIMITS.items()
     ),
-    *(sa.Column(name, sa.Double) for name in NUMBER_COLUMNS),
-    # Numbers the runs that share an id and a submit time, from 0.
-    sa.Column("run", sa.Integer, nullable=False, server_default="0"),
+    *(
+        sa.Column(name, sa.Integer, nullable=False, server_default=str(FIRST_RUN))
+        if name == "run"
+        else sa.Column(name, sa.Double)
+        for name in NUMBER_COLUMNS
+    ),
     # Rows lie in this order, so new jobs are appended and a window of time is one sweep.
     sa.PrimaryKeyConstraint("cluster_id", "submit", "job_id", "run"),
     sa.Index("walltime_jobs_by_user", "cluster_id", "user", "submit"),

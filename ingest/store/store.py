@@ -8,25 +8,18 @@ import numpy as np
 import pandas as pd
 import sqlalchemy as sa
 
-from ingest.attempts import ARRAY_COLUMNS, in_id_order, join_resized, settle
+from ingest.attempts import as_whole_runs, in_id_order
 from ingest.errors import WalltimeError
+from ingest.impossible_usage import without_impossible_usage
 from ingest.jobs import job_table
 from ingest.store import rows, schema
+from ingest.store.changes import Added, changes_from
 from ingest.store.database import DamagedRowError, Database
 
 _WRITE_JOBS = 100_000  # in one transaction
 _READ_JOBS = 50_000  # in one transaction
 _LOOKUPS = 900  # in one query; SQLite before 3.32, as on RHEL 8, takes 999 values
 _JOB = schema.jobs.c
-
-
-@dataclass(frozen=True, slots=True)
-class Added:
-    new: int = 0
-    updated: int = 0
-
-    def __add__(self, other: Added) -> Added:
-        return Added(self.new + other.new, self.updated + other.updated)
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +90,7 @@ class Store:
                 )
         query = rows.SELECT_JOBS.where(*conditions)
         wanted = sys.maxsize if newest is None else int(newest)
-        return join_resized(in_id_order(self._read_newest(query, wanted)))
+        return as_whole_runs(in_id_order(self._read_newest(query, wanted)))
 
     def open_jobs(self) -> pd.DataFrame:
         """Those last seen waiting or running."""
@@ -145,21 +138,21 @@ class Store:
             jobs = rows.fetch(
                 connection, [query.where(_JOB.cluster_id == cluster.id)], cluster.name
             )
-        return in_id_order(jobs)
+        return without_impossible_usage(in_id_order(jobs))
 
     def _read_newest(self, query: sa.Select, wanted: int) -> pd.DataFrame:
         """Read a page at a time, newest first.
 
         With a rollback journal a writer waits for all readers, and new readers wait for that
-        writer. So one long read would hold up everybody. A job's key never changes, so a write
-        between two pages makes us neither miss a job nor see it twice.
+        writer. So one long read would hold up everybody. A job's id and submit time never change,
+        so a write between two pages makes us neither miss a job nor see it twice.
         """
         pages = []
         page_ends = set()
         with self._database.reading() as connection:
             cluster = _find(connection, self.cluster)
             query = query.where(_JOB.cluster_id == cluster.id)
-            query = query.order_by(_JOB.submit.desc(), _JOB.job_id.desc())
+            query = query.order_by(_JOB.submit.desc(), _JOB.job_id.desc(), _JOB.run.desc())
             unread = query
             while True:
                 page = rows.fetch(connection, [unread.limit(min(wanted, _READ_JOBS))], cluster.name)
@@ -169,10 +162,12 @@ class Store:
                     return pd.concat(pages, ignore_index=True)
                 submit = float(page.submit.iloc[-1])
                 job_id = page.job_id.iloc[-1]
-                if (submit, job_id) in page_ends:
+                run = int(page.run.fillna(schema.FIRST_RUN).iloc[-1])
+                if (submit, job_id, run) in page_ends:
                     raise DamagedRowError("its jobs are out of order")
-                page_ends.add((submit, job_id))
-                is_older = (_JOB.submit < submit) | (_JOB.job_id < job_id)
+                page_ends.add((submit, job_id, run))
+                is_earlier_run = (_JOB.job_id == job_id) & (_JOB.run < run)
+                is_older = (_JOB.submit < submit) | (_JOB.job_id < job_id) | is_earlier_run
                 unread = query.where(_JOB.submit <= submit, is_older)
 
     def _write(self, jobs: pd.DataFrame, name: str | None) -> Added:
@@ -180,17 +175,14 @@ class Store:
             cluster = _enrol(connection, name)
             # By submit time alone, which also brings in the other tasks of these jobs' arrays.
             known = _submitted_at(connection, cluster, jobs.submit.unique())
-            merged = settle(pd.concat([known, jobs]).assign(cluster=cluster.name))
-            again, new = merged[: len(known)], merged[len(known) :]
-            differs = ((again != known) & (again.notna() | known.notna())).drop(columns="cluster")
-            updated = again[differs.any(axis=1)]
-            if len(new) or len(updated):
+            stale, fresh, added = changes_from(known, jobs)
+            if len(fresh) or len(stale):
                 revision = cluster.revision + 1
-                rows.delete(connection, updated, cluster.id)
-                rows.insert(connection, pd.concat([updated, new]), cluster.id, revision)
-                _update(connection, cluster, revision=revision, jobs=cluster.jobs + len(new))
-        # A task does not count as updated because more of its array has turned up.
-        return Added(len(new), int(differs.drop(columns=ARRAY_COLUMNS).any(axis=1).sum()))
+                rows.delete(connection, stale, cluster.id)
+                rows.insert(connection, fresh, cluster.id, revision)
+                count = cluster.jobs + len(fresh) - len(stale)
+                _update(connection, cluster, revision=revision, jobs=count)
+        return added
 
 
 def _submitted_at(

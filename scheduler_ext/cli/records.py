@@ -2,14 +2,19 @@
 
 import json
 import re
+from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from scheduler_ext.cli.options import JsonOption, StateOption, refuse_nan
 from scheduler_ext.cli.terminal import progress_bar
 from scheduler_ext.state import State
+
+if TYPE_CHECKING:
+    from ingest import Intake
 
 commands = typer.Typer()
 
@@ -67,20 +72,48 @@ def ingest_jobs(
             done = ingest.ingest_live(
                 store, state.accounting(), days=days, recent=recent, progress=progress
             )
-    tally, added = done.tally, done.added
     if as_json:
-        counts = {"rows_read": tally.rows_read, "kept": tally.kept, "steps": tally.steps}
-        changes = {"set_aside": tally.set_aside, "new": added.new, "updated": added.updated}
-        typer.echo(json.dumps(counts | changes | {"lacking": sorted(tally.lacking)}))
-        return
-    typer.echo(
+        typer.echo(json.dumps(_counts(done)))
+    else:
+        typer.echo("\n".join(_account(done)))
+
+
+def _counts(done: Intake) -> dict[str, object]:
+    tally = done.tally
+    return {
+        "rows_read": tally.rows_read,
+        "kept": tally.kept,
+        "steps": tally.steps,
+        "set_aside": tally.set_aside,
+        "further_tasks": tally.further_tasks,
+        "repeated_headers": tally.repeated_headers,
+        **asdict(done.added),
+        "vanished": done.vanished,
+        "lacking": sorted(tally.lacking),
+    }
+
+
+def _account(done: Intake) -> Iterator[str]:
+    """What became of each row. The rarer counts are shown only where there are any."""
+    tally = done.tally
+    added = done.added
+    yield (
         f"Rows read: {tally.rows_read:,}. Kept as jobs: {tally.kept:,}. "
         f"Folded in as steps: {tally.steps:,}. Set aside: {tally.set_aside.total():,}."
     )
     for reason in tally.reasons():
-        typer.echo(f"  {reason}")
-    typer.echo(f"New in the store: {added.new:,}. Updated: {added.updated:,}.")
+        yield f"  {reason}"
+    yield from _unless_zero("Repeated headers passed over", tally.repeated_headers)
+    yield from _unless_zero("Further tasks in ranges of arrays", tally.further_tasks)
+    yield from _unless_zero("Open jobs that accounting no longer knows", done.vanished)
+    yield f"New in the store: {added.new:,}. Updated: {added.updated:,}."
+    yield from _unless_zero("Already in the store", added.unchanged)
+    yield from _unless_zero("Merged with another row of the same run", added.merged)
+    yield from _unless_zero("Stored jobs that proved to be part of another", added.joined)
     if tally.lacking:
-        typer.echo(
-            f"Forecasts would be better with the columns {', '.join(sorted(tally.lacking))}."
-        )
+        yield f"Forecasts would be better with the columns {', '.join(sorted(tally.lacking))}."
+
+
+def _unless_zero(label: str, count: int) -> Iterator[str]:
+    if count:
+        yield f"{label}: {count:,}."

@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 RECORDED = Path(__file__).with_name("recorded")
+CASES = Path(__file__).with_name("cases")  # made up, after traits that sites have reported
 VERSIONS = ("22.05", "24.11", "26.05")
 T0 = 1_790_000_000
 JOB = {

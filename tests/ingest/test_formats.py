@@ -216,7 +216,7 @@ def test_a_headerless_export_needs_its_columns(read, history, history_text, endi
     assert_same(read(body, columns=WANTED).jobs, history, but("peak_mem_mb"))
     with pytest.raises(WalltimeError, match="--columns"):
         read(body)
-    with pytest.raises(WalltimeError, match="no line with the 23 fields"):
+    with pytest.raises(WalltimeError, match=f"no line with the {len(WANTED) - 3} fields"):
         read(body, columns=WANTED[:-3])
 
 

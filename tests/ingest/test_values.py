@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import ingest
 from ingest import WalltimeError, spellings
 from ingest.records.cells import Cells
-from tests.ingest.exports import T0, assert_same, export
+from tests.ingest.exports import JOB, T0, assert_same, export
 
 # The job has 4 CPUs on 2 nodes.
 VALUES = {
@@ -37,7 +37,6 @@ VALUES = {
         "cpu=1": 0, "gres/gpu=2": 2, "gres/gpu:a100=2,gres/gpu=2": 2,
         "gres/gpu:a=1,gres/gpu:b=2": 3, "gres/gpumem=8G": 0, "": nan,
     },
-    ("TotalCPU", "cpu_s"): {"01:02.500": 62.5, "1-01:00:00": 90_000, "00:00:00": nan},
     ("ConsumedEnergyRaw", "energy_j"): {"1500": 1500, "0": nan, "18446744073709551614": nan},
     ("Submit", "submit"): dict.fromkeys(
         ("2026-09-21T00:00:00", "2026-09-21 02:00:00+02:00", "21/09/2026 00:00", "46286",
@@ -137,7 +136,8 @@ def test_arrays_het_jobs_and_steps_are_told_apart(read):
 def test_an_id_reused_a_year_later_is_another_job_with_its_own_steps(read):
     later = {name: T0 + 365 * 86400 + s for name, s in (("Submit", 0), ("Start", 1), ("End", 8))}
     step = {"JobID": "1.batch", "NNodes": 1}
-    jobs = read(export({}, step | {"MaxRSS": "5M"}, later, step | later | {"MaxRSS": "9M"})).jobs
+    records = {}, step | {"MaxRSS": "5M"}, later, step | later | {"MaxRSS": "9M"}
+    jobs = read(export(*records, base=JOB | {"NNodes": 1})).jobs
     assert jobs[["elapsed_s", "peak_mem_mb"]].to_numpy().tolist() == [[100, 5], [7, 9]]
 
 
@@ -238,12 +238,19 @@ def step(name, rss, tasks=1, nodes=1, cpus=None, start=10, end=110, **more):
     ],
 )  # fmt: skip
 def test_peak_memory_is_what_the_fullest_node_held(read, steps, megabytes):
-    assert read(export({}, *steps)).jobs.peak_mem_mb[0] == pytest.approx(megabytes, nan_ok=True)
+    listed = {step.get("NodeList") for step in steps}
+    nodes = max([len(listed), *(step["NNodes"] for step in steps)])
+    assert read(export({"NNodes": nodes}, *steps)).jobs.peak_mem_mb[0] == pytest.approx(
+        megabytes, nan_ok=True
+    )
 
 
 def test_peak_gpu_use_is_a_share_of_the_jobs_gpus(read):
     used = step("batch", "1M", TRESUsageInTot="gres/gpumem=9G,gres/gpuutil=150,mem=1M")
-    assert read(export({"ReqTRES": "gres/gpu=2"}, used)).jobs.peak_gpu_utilisation[0] == 0.75
+    assert (
+        read(export({"ReqTRES": "gres/gpu=2", "NNodes": 1}, used)).jobs.peak_gpu_utilisation[0]
+        == 0.75
+    )
 
 
 def test_names_that_are_all_unique_still_share_a_history(read):

@@ -1,4 +1,4 @@
-"""Lets several runs share an id and a submit time, and names GPU utilisation as the peak it is.
+"""Adds `run` and `window_end` to the jobs, and names GPU utilisation as the peak that it is.
 
 An interruption leaves the jobs' table as it was or as it should be. SQLite and PostgreSQL undo the
 whole transaction. MariaDB cannot, so there the change is a single statement.
@@ -11,16 +11,17 @@ revision = "0002"
 down_revision = "0001"
 
 _KEY = "cluster_id, submit, job_id, run"
-_NEW_COLUMNS = ("run INTEGER NOT NULL DEFAULT 0",)
 
 
 def upgrade() -> None:
     connection = op.get_bind()
     if any(column["name"] == "run" for column in _columns(connection)):
         return  # MariaDB was interrupted after the change, but before it noted the new format.
-    additions = ", ".join(f"ADD COLUMN {column}" for column in _NEW_COLUMNS)
+    double = sa.Double().compile(connection.dialect)
+    new_columns = ["run INTEGER NOT NULL DEFAULT 0", f"window_end {double}"]
+    additions = ", ".join(f"ADD COLUMN {column}" for column in new_columns)
     if connection.dialect.name == "sqlite":
-        _copy_to_new_table(connection)
+        _copy_to_new_table(connection, new_columns)
     elif connection.dialect.name == "postgresql":
         key_name = sa.inspect(connection).get_pk_constraint("walltime_jobs")["name"]
         op.drop_constraint(str(key_name), "walltime_jobs")
@@ -37,7 +38,7 @@ def _columns(connection: sa.Connection) -> list[sa.engine.interfaces.ReflectedCo
     return sa.inspect(connection).get_columns("walltime_jobs")
 
 
-def _copy_to_new_table(connection: sa.Connection) -> None:
+def _copy_to_new_table(connection: sa.Connection, new_columns: list[str]) -> None:
     """SQLite cannot change a table's primary key."""
     names = []
     definitions = []
@@ -46,7 +47,7 @@ def _copy_to_new_table(connection: sa.Connection) -> None:
         constraint = "" if column["nullable"] else " NOT NULL"
         names.append(f'"{name}"')
         definitions.append(f'"{name}" {column["type"]}{constraint}')
-    definitions += [*_NEW_COLUMNS, f"PRIMARY KEY ({_KEY})"]
+    definitions += [*new_columns, f"PRIMARY KEY ({_KEY})"]
     indexes = connection.exec_driver_sql(
         "SELECT sql FROM sqlite_master "
         "WHERE type = 'index' AND tbl_name = 'walltime_jobs' AND sql IS NOT NULL"
