@@ -11,7 +11,7 @@ import pandas as pd
 
 from forecast import last_moment, without_future
 from ingest import Sacct, Tally, WalltimeError, job_table
-from ingest.attempts import join_resized, settle
+from ingest.attempts import as_whole_runs, settle
 from ingest.workflow_steps import Engine, step_of
 from scheduler_ext.state import State
 
@@ -64,7 +64,7 @@ def _from_accounting(state: State, user: str) -> pd.DataFrame:
         raise WalltimeError("only root may ask the cluster about another user's jobs")
     now = time.time()
     batches = Sacct().ended_of_user(user, now - _RECENT_S, now, Tally())
-    return join_resized(settle(pd.concat([job_table(pd.DataFrame()), *batches])))
+    return as_whole_runs(job_table(settle(pd.concat([job_table(pd.DataFrame()), *batches])).jobs))
 
 
 def _with_steps(jobs: pd.DataFrame, engine: Engine) -> pd.DataFrame:
