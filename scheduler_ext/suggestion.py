@@ -2,42 +2,72 @@
 
 import os
 import pwd
+import re
 import shutil
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import forecast
 from ingest import WalltimeError
-from scheduler_ext.hook.login import ask_through_sbatch
-from scheduler_ext.sbatch import SbatchCall, read_sbatch
+from scheduler_ext.hook import login
+from scheduler_ext.sbatch import SbatchCall
 from scheduler_ext.state import State
+
+_OWN_MODEL = "`walltime nightly` learns a model from your own jobs, and needs no root"
+_YOUR_ASSOCIATIONS = "`sacctmgr show associations user={user} format=account,partition,qos%40`"
+# Where to look up what Slurm would take, by the words of its refusal.
+_LOOK_UPS = {
+    r"invalid account|invalid qos": f"{_YOUR_ASSOCIATIONS} lists what you may use.",
+    r"invalid partition|no partition specified": "`sinfo --summarize` lists the partitions.",
+    r"reservation": "`scontrol show reservations` lists the reservations.",
+    r"--cluster|no cluster": "`sacctmgr show clusters` lists the clusters.",
+    r"time limit": "`sinfo --format='%P %l'` lists each partition's longest time limit.",
+    r"node configuration|memory specification|generic resource|invalid feature": (
+        "`sinfo --format='%P %c %m %G %f'` lists the nodes' CPUs, memory, GRES and features."
+    ),
+}
 
 
 @dataclass(frozen=True, slots=True)
 class Suggestion:
     lines: list[str]
     fields: dict[str, Any]  # the same, for --json
-    caveat: str = ""
+    caveats: list[str]  # for standard error
 
 
-def suggestion(state: State, arguments: Sequence[str], user: str) -> Suggestion:
-    call = read_sbatch(arguments, user)
-    if state.promoted_at is not None:
+def suggestion(state: State, call: SbatchCall) -> Suggestion:
+    """Advise a job. An error says what is wrong, and what this user can do about it."""
+    is_readable = _is_readable(state)
+    if is_readable and state.promoted_at is not None:
         return _from_own_model(state, call)
-    no_model = f"no model in {state.folder}: run `walltime ingest`, then `walltime train`"
+    if is_readable:
+        no_model = state.without_model()
+        own_model = f"Without the service, {_OWN_MODEL}."
+    else:
+        no_model = f"you may not read {state.folder}; name a folder of your own with --state"
+        own_model = f"Nor can walltime answer by itself: {no_model}."
     if not shutil.which("sbatch"):
         raise WalltimeError(no_model)
     try:
-        answer = _from_service(call)
-    except WalltimeError as error:
-        raise WalltimeError(
-            f"{error}\nNor can walltime answer by itself, with {no_model}"
-        ) from None
-    if "error" in answer:
-        raise WalltimeError(f"the cluster's service gives no advice now: {answer['error']}")
-    return Suggestion(answer["lines"], answer["json"])
+        return _from_service(call, own_model)
+    except login.NoClusterError as error:
+        raise WalltimeError(f"{error}\nNor can walltime answer by itself: {no_model}.") from None
+
+
+def _is_readable(state: State) -> bool:
+    """Whether this user may read the folder's model and store, as far as they exist."""
+    parts = ("", "walltime.toml", "jobs.sqlite", "models", "models/current")
+    for path in (state.folder / part for part in parts):
+        try:
+            path.stat()
+        except PermissionError:
+            return False
+        except FileNotFoundError, NotADirectoryError:
+            continue
+        if not os.access(path, os.R_OK):
+            return False
+    return True
 
 
 def _from_own_model(state: State, call: SbatchCall) -> Suggestion:
@@ -47,21 +77,76 @@ def _from_own_model(state: State, call: SbatchCall) -> Suggestion:
     model = state.models().load()
     store = state.store()
     found = forecast.local_forecast(store, model, request, state.settings)
-    caveat, age_days = "", (time.time() - model.trained_at) / 86_400
+    age_days = (time.time() - model.trained_at) / 86_400
+    caveats = []
     if found.reason is forecast.Reason.NEW_USER and store.jobs(user=request.user, newest=1).empty:
-        caveat = f"no job of user {request.user!r} is stored; --user names another"
+        caveats.append(f"no job of user {request.user!r} is stored; --user names another")
     elif age_days > state.config.model.max_age_days:
-        caveat = f"the model is {age_days:.0f} days old; `walltime nightly` makes a new one"
+        caveats.append(f"the model is {age_days:.0f} days old; `walltime nightly` makes a new one")
     lines = advice_lines(request, found, call.memory)
-    return Suggestion(lines, advice_json(request, found, call.memory), caveat)
+    return Suggestion(lines, advice_json(request, found, call.memory), caveats)
 
 
-def _from_service(call: SbatchCall) -> dict[str, Any]:
-    options, user = list(call.options), call.request.user
-    if user != pwd.getpwuid(os.geteuid()).pw_name:
-        if os.geteuid():
-            raise WalltimeError("only root may ask the cluster about another user's job")
-        options.insert(0, f"--uid={user}")
-    if not call.script and not any(option.startswith("--wr") for option in options):
-        options.append("--wrap=true")
-    return ask_through_sbatch(options, call.request.comment, call.script)
+def _from_service(call: SbatchCall, own_model: str) -> Suggestion:
+    """`own_model` is a sentence on how to do without the service."""
+    user = call.request.user
+    try:
+        answer, caveats = _ask(call)
+    except login.RefusedError as error:
+        raise WalltimeError(_with_look_up(str(error), user)) from None
+    except login.UnreachableError as error:
+        raise WalltimeError(
+            f"{error}\nTry again later. `scontrol ping` shows whether slurmctld is up."
+        ) from None
+    except login.SilenceError as error:
+        if not login.may_have_hook():
+            raise WalltimeError(
+                "this cluster's Slurm does not have walltime's hook, so no service can be asked.\n"
+                f"An administrator can install it with `walltime setup`.\n{own_model}"
+            ) from None
+        raise WalltimeError(
+            f"{error}: it is stopped, busy or not installed.\n"
+            "Your jobs are not affected. Try again in a minute, and then tell your administrator,"
+            f" for whom `walltime doctor` finds the cause.\n{own_model}"
+        ) from None
+    if answer.refusal:
+        caveats.append(_with_look_up(f"Slurm would refuse this job:\n{answer.refusal}", user))
+    if answer.withheld:
+        no_advice = (
+            f"the cluster's service gives no advice now: {answer.withheld}.\n"
+            "Your jobs are not affected. If it lasts, tell your administrator."
+        )
+        raise WalltimeError("\n".join([no_advice, *caveats]))
+    return Suggestion(answer.lines, answer.fields, caveats)
+
+
+def _ask(call: SbatchCall) -> tuple[login.ServiceAnswer, list[str]]:
+    """Return the service's answer, and any caveat about the question that was put."""
+    as_user = _as_user(call.request.user)
+    caveats = []
+    if call.as_typed is not None:
+        try:
+            return login.ask_through_sbatch([*as_user, *call.as_typed], call.request.comment), []
+        except login.UnknownOptionError as error:
+            # The option may be a plugin's on another cluster, so it must not stop the advice.
+            caveats.append(str(error))
+    return login.ask_through_sbatch([*as_user, *call.restated], call.request.comment), caveats
+
+
+def _as_user(user: str) -> list[str]:
+    """Return the options that make sbatch ask on this user's behalf."""
+    if user == pwd.getpwuid(os.geteuid()).pw_name:
+        return []
+    if os.geteuid():
+        raise WalltimeError(
+            "only root may ask the cluster about another user's job."
+            " If --user is your script's own argument, write `--` before it."
+        )
+    return [f"--uid={user}"]
+
+
+def _with_look_up(refusal: str, user: str) -> str:
+    for words, look_up in _LOOK_UPS.items():
+        if re.search(words, refusal, re.IGNORECASE):
+            return f"{refusal}\n{look_up.format(user=user)}"
+    return refusal

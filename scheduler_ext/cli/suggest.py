@@ -3,12 +3,12 @@
 import json
 import os
 import pwd
-import shutil
 import sys
-import tempfile
-from typing import Annotated
+from collections.abc import Iterable
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
 from scheduler_ext.cli.options import JsonOption, StateOption
 from scheduler_ext.state import State
@@ -16,11 +16,30 @@ from scheduler_ext.state import State
 commands = typer.Typer()
 
 
-@commands.command(context_settings={"ignore_unknown_options": True})
+class TakesSbatchArguments(TyperCommand):
+    """Typer sees only our own options. It would take a script's `--help` or `--` for ours."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if ctx.resilient_parsing:  # the shell is completing a word
+            return super().parse_args(ctx, args)
+        from scheduler_ext.sbatch import separate_own_options
+
+        options = [param for param in self.params if isinstance(param, TyperOption)]
+        with_value = [name for option in options if not option.is_flag for name in option.opts]
+        switches = [name for option in options if option.is_flag for name in option.opts]
+        own, others = separate_own_options(args, with_value, switches)
+        return super().parse_args(ctx, [*own, "--", *others])
+
+
+@commands.command(cls=TakesSbatchArguments)
 def suggest(
     arguments: Annotated[
         list[str] | None,
-        typer.Argument(metavar="SCRIPT|SBATCH_OPTION", help="As you would give them to sbatch."),
+        typer.Argument(
+            metavar="[SBATCH_OPTION]... [SCRIPT [ARGUMENT]...]",
+            help="As you would give them to sbatch. Words after the script are the script's,"
+            " except for the options below, up to a `--`.",
+        ),
     ] = None,
     user: Annotated[
         str | None, typer.Option(metavar="NAME", help="Whose job it is. Default: yours.")
@@ -29,19 +48,16 @@ def suggest(
     folder: StateOption = None,
 ) -> None:
     """Advise a time limit for a job, with the evidence. Submits nothing."""
+    from scheduler_ext.sbatch import read_sbatch
     from scheduler_ext.suggestion import suggestion
 
-    if "-" in (arguments or ()):
-        _make_input_rereadable()
-    found = suggestion(State(), arguments or (), user or pwd.getpwuid(os.geteuid()).pw_name)
+    call = read_sbatch(arguments or (), user or pwd.getpwuid(os.geteuid()).pw_name)
+    _remark(call.remarks)  # first, since they may explain an error
+    found = suggestion(State(), call)
     print(json.dumps(found.fields) if as_json else "\n".join(found.lines))
-    if found.caveat:
-        print(f"walltime: {found.caveat}", file=sys.stderr)
+    _remark(found.caveats)
 
 
-def _make_input_rereadable() -> None:
-    """A script in a pipe is read by us, and then by sbatch."""
-    with tempfile.TemporaryFile() as copy:
-        shutil.copyfileobj(sys.stdin.buffer, copy)
-        copy.seek(0)
-        os.dup2(copy.fileno(), sys.stdin.fileno())
+def _remark(remarks: Iterable[str]) -> None:
+    for remark in remarks:
+        print(f"walltime: {remark}", file=sys.stderr)

@@ -3,32 +3,108 @@
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from ingest import WalltimeError
-from ingest.slurm_command import run_slurm
+from ingest.slurm_command import NoAnswerError, run_slurm
 
 JSON_WISH = "walltime=explain,json"
 
+_ANSWER = re.compile(r"walltime: (\{.*\})$", re.MULTILINE)
+_UNKNOWN_OPTION = re.compile(r"unrecognized option|invalid option|is ambiguous")
+_UNREACHABLE = re.compile(
+    r"Unable to contact slurm controller|Socket timed out|Zero Bytes|Communication connection"
+    r"|Protocol authentication error|Munge (?:en|de)code failed|in standby mode"
+    r"|Problem talking to the database"
+)
+_NOT_CONFIGURED = re.compile(r"configuration source|Unable to process configuration file")
+_NOT_A_COMPLAINT = re.compile(r'walltime: |Try "sbatch --help"')
 
-def ask_through_sbatch(
-    options: Sequence[str], comment: str = "", script: str = ""
-) -> dict[str, Any]:
-    """`{"lines": [...], "json": {...}}`, or `{"error": why there is no advice}`.
 
-    `comment` is the job's own, which ours is added to. A script `-` is standard input.
+class RefusedError(WalltimeError):
+    """sbatch or slurmctld refused the job before the service could answer."""
+
+
+class UnknownOptionError(RefusedError):
+    """This cluster's sbatch does not have one of the options."""
+
+
+class UnreachableError(WalltimeError):
+    """sbatch could not talk to slurmctld."""
+
+
+class NoClusterError(WalltimeError):
+    """sbatch is installed, but this machine has no usable slurm.conf."""
+
+
+class SilenceError(WalltimeError):
+    """Slurm would take the job, and the service said nothing about it."""
+
+
+@dataclass(frozen=True, slots=True)
+class ServiceAnswer:
+    """What the service said about a job.
+
+    Attributes:
+        lines: The advice, for a person.
+        fields: The same, for `--json`.
+        withheld: Why there is no advice, or empty.
+        refusal: What Slurm said against the job after the hook had run, or empty.
     """
-    # The last --comment counts, and each component of a heterogeneous job has its own.
-    first = options.index(":") if ":" in options else len(options)
-    loud = [option for option in options[:first] if option not in ("-Q", "--quiet")]
-    command = ["sbatch", "--test-only", *loud, f"--comment={comment} {JSON_WISH}", *options[first:]]
-    if script not in ("", "-"):
-        command += ["--", script]
-    errors = run_slurm(*command, stdin=None if script == "-" else "", personal_settings=True).stderr
-    if found := re.search(r"(?m)walltime: (\{.*\})$", errors):
-        return json.loads(found[1])
-    if complaints := [line for line in errors.splitlines() if " to start at " not in line]:
-        raise WalltimeError("\n".join(["sbatch gave no advice, and said:", *complaints]))
-    if not errors:
-        raise WalltimeError("sbatch said nothing: take --quiet out of the script's #SBATCH lines")
-    raise WalltimeError("the cluster's walltime service did not answer")
+
+    lines: list[str]
+    fields: dict[str, Any]
+    withheld: str
+    refusal: str
+
+
+def ask_through_sbatch(arguments: Sequence[str], comment: str = "") -> ServiceAnswer:
+    """Put a job to sbatch, with a comment that asks the service for its advice.
+
+    Args:
+        arguments: sbatch's options and script, without `--comment` or `--quiet`.
+        comment: The job's own comment, which ours is added to.
+
+    Raises:
+        WalltimeError: There is no answer. The error's class, one of those above, says why.
+    """
+    command = ["sbatch", "--test-only", f"--comment={comment} {JSON_WISH}", *arguments]
+    try:
+        done = run_slurm(*command, personal_settings=True)
+    except NoAnswerError as error:
+        raise UnreachableError(f"Slurm does not answer: {error}") from None
+    complaints = _complaints(done.stderr) if done.returncode else ""
+    if found := _ANSWER.search(done.stderr):
+        answer = json.loads(found[1])
+        return ServiceAnswer(
+            lines=answer.get("lines", []),
+            fields=answer.get("json", {}),
+            withheld=answer.get("error", ""),
+            refusal=complaints,
+        )
+    if not done.returncode:
+        raise SilenceError("the cluster's walltime service did not answer")
+    if _NOT_CONFIGURED.search(complaints):
+        raise NoClusterError(f"sbatch finds no cluster from this machine:\n{complaints}")
+    if _UNREACHABLE.search(complaints):
+        raise UnreachableError(f"Slurm does not answer:\n{complaints}")
+    refused = UnknownOptionError if _UNKNOWN_OPTION.search(complaints) else RefusedError
+    raise refused(f"Slurm would refuse this job:\n{complaints}")
+
+
+def may_have_hook() -> bool:
+    """Return False if slurmctld runs no job_submit.lua at all. Users cannot see into one."""
+    try:
+        listing = run_slurm("scontrol", "show", "config").stdout
+    except WalltimeError:
+        return True
+    plugins = re.search(r"^JobSubmitPlugins *= *(.*)", listing, re.MULTILINE)
+    return not plugins or "lua" in plugins[1]
+
+
+def _complaints(stderr: str) -> str:
+    """Return what sbatch said, indented, and with each line once."""
+    lines = dict.fromkeys(filter(None, stderr.splitlines()))
+    said = [f"  {line}" for line in lines if not _NOT_A_COMPLAINT.search(line)]
+    return "\n".join(said) or "  sbatch failed, and gave no reason"
