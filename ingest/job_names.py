@@ -24,6 +24,7 @@ class Naming(IntEnum):
     UNKNOWN = -1  # it has a default name, and nothing else sets it apart
     NAMELESS = 0  # as in a log that has numbers for names, or none
     NAMED = 1
+    BY_FOLDER = 2  # it has a default name, and other commands may share its folder
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +47,7 @@ def identify(name: str, comment: str, work_dir: str, user: str) -> Identity:
     # All sorts of work start from a user's home, or from their folder on another file system.
     if folder.rpartition("/")[2] in (user, *_SHARED_FOLDERS):
         return Identity(stem, f"{stem}\0", Naming.UNKNOWN)
-    return Identity(stem, f"{stem}\0{folder}", Naming.NAMED)
+    return Identity(stem, f"{stem}\0{folder}", Naming.BY_FOLDER)
 
 
 def name_stem(name: str) -> str:

@@ -15,7 +15,7 @@ UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 RULE_PREFIX = "rule_"
 _BEFORE_WILDCARDS = "_wildcards_"
 # A submit line is stored without its quotes, so only a comment's first word is known everywhere.
-_RULE_WORD = rf"{RULE_PREFIX}[^\s'\"]+"
+_RULE_WORD = rf"{RULE_PREFIX}[^\x00-\x20'\"]+"
 
 
 class Engine(StrEnum):

@@ -50,6 +50,7 @@ GROUP = np.dtype(
         ("last_completed", "i4"),
         ("completed", "i4"),
         ("longest_completed", "f4"),  # log time, ever
+        ("most_memory", "f4"),  # log MB, of any that completed; 0 where none was measured
         ("highest_limit", "f4"),  # log time, of any that completed; inf for no limit
         ("waiting", "i4"),
         ("running", "i4"),

@@ -93,6 +93,7 @@ def record_end(history: HistoryArrays, job: int, now: float, elapsed_s: float) -
             # Slurm lets a job run a little past its limit.
             within_limit = np.fmin(run["log_elapsed"], run["log_limit"])
             group["longest_completed"] = max(group["longest_completed"], within_limit)
+            group["most_memory"] = np.fmax(group["most_memory"], run["log_memory"])
             limit = np.inf if np.isnan(run["log_limit"]) else run["log_limit"]
             group["highest_limit"] = max(group["highest_limit"], limit)
 

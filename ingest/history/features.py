@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ingest.history import keys
 from ingest.history.arrays import COMPLETED, NO_JOB, RECENT, TIMED_OUT, HistoryArrays
-from ingest.history.real_runs import REAL_RUNS, describe_real_runs, sort_in_place
+from ingest.history.real_runs import REAL_RUNS, cover_every_run, describe_real_runs, sort_in_place
 from ingest.history.sizes import Scaling, fit_scaling, growth, is_out_of_reach
 from ingest.job_names import Naming
 
@@ -131,13 +131,15 @@ def describe(
     _describe_like(features)
     features.kind_chained = _runs_to_limit_by_design(history, kind)
     describe_real_runs(history, kind, request[keys.LIMIT], scaling, features.real)
+    if request[keys.NAMED] == Naming.BY_FOLDER.value:
+        cover_every_run(history.groups[kind], request[keys.LIMIT], features.real)
     for place, key in enumerate(_USAGE_KEYS):
         _describe_usage(history, groups[key], key, scaling, features.usage[place])
     features.for_advice.open_siblings = open_siblings
     script = history.groups[groups[keys.BY_STEM]]
     features.for_advice.stem_completed = script["completed"]
     features.for_advice.stem_highest_limit = script["highest_limit"]
-    features.for_advice.named = request[keys.NAMED] == Naming.NAMED.value
+    features.for_advice.named = request[keys.NAMED] > Naming.NAMELESS.value
     features.for_advice.unknown_script = request[keys.NAMED] == Naming.UNKNOWN.value
     features.for_advice.size_out_of_reach = is_out_of_reach(scaling)
 

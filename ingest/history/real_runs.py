@@ -78,6 +78,19 @@ def describe_real_runs(
     _describe_kills(history, kind, full_run, scaling, out)
 
 
+@njit(cache=True, nogil=True, inline="always")
+def cover_every_run(kind: np.void, limit_s: float, out: np.void) -> None:
+    """Widen a REAL_RUNS record to all of a kind's runs, where those may be of several commands.
+
+    The last few runs then say nothing about which of them comes next.
+    """
+    if kind["completed"] and not kind["longest_completed"] > np.float32(np.log(limit_s)):
+        out["longest"] = np.fmax(out["longest"], kind["longest_completed"])
+        out["longest_that_fits"] = np.fmax(out["longest_that_fits"], kind["longest_completed"])
+    if kind["most_memory"]:
+        out["most_memory"] = np.fmax(out["most_memory"], kind["most_memory"])
+
+
 @njit(cache=True, nogil=True)
 def _describe_kills(
     history: HistoryArrays, kind: int, full_run: float, scaling: Scaling, out: np.void

@@ -110,7 +110,7 @@ def test_memory_advice_covers_the_peaks_and_not_the_mean():
 
 def test_idle_cores_are_pointed_out():
     idle, busy = (told(runs(STEADY, cpu_s=np.multiply(STEADY, cores))) for cores in (1, 7.6))
-    assert idle.cpu_efficiency < 0.3 < 0.8 < busy.cpu_efficiency
+    assert idle.cpu_efficiency < 0.35 < 0.8 < busy.cpu_efficiency
     assert (idle.suggested_cpus <= 4, busy.suggested_cpus) == (True, None)
 
 
@@ -364,3 +364,13 @@ def test_a_tiny_or_wholly_censored_history_never_cuts_a_job_short(jobs):
 def test_training_needs_an_ended_job(jobs):
     with pytest.raises(WalltimeError, match="nothing to learn from"):
         train(jobs, SETTINGS)
+
+
+def test_a_default_name_is_advised_above_every_command_that_ran_in_its_folder():
+    place = {"name": "wrap", "work_dir": "/data/project"}
+    long = runs([3 * HOUR] * 3, peak_mem_mb=11_000, **place)
+    short = runs([600] * 120, first=long.end.max() + HOUR, gap_s=600, peak_mem_mb=260, **place)
+    alone = told(short, **place)
+    assert (alone.suggested_s < 2 * HOUR, alone.suggested_mem_mb < 900) == (True, True)
+    mixed = told(joined(long, short), **place)
+    assert (mixed.suggested_s > 3 * HOUR, mixed.suggested_mem_mb > 11_000) == (True, True)

@@ -60,7 +60,7 @@ def test_steps_whose_names_differ_only_in_a_number_are_different_scripts():
 def test_a_default_name_goes_by_its_folder_unless_that_says_nothing_either(name):
     assert script(name, work_dir="/data/p1/") == script(name, work_dir="/data/p1")
     assert script(name, work_dir="/data/p1") != script(name, work_dir="/data/p2")
-    assert identify(name, "", "/data/p1", "ann").naming is Naming.NAMED
+    assert identify(name, "", "/data/p1", "ann").naming is Naming.BY_FOLDER
     for folder in ("", "/", "/tmp", "/home/ann", "/scratch/ann/"):
         assert identify(name, "", folder, "ann").naming is Naming.UNKNOWN
 
