@@ -33,6 +33,7 @@ COMMANDS = (
     "ingest EXPORT",
     "train",
     "suggest --user user003 --time 12:00:00",
+    "workflow snakemake --user user001",
     "export out.parquet",
     "evaluate",
     "replay --size CPUS --policy off",
