@@ -36,7 +36,7 @@ def suggest(
     arguments: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[SBATCH_OPTION]... [SCRIPT [ARGUMENT]...]",
+            metavar="SCRIPT|SBATCH_OPTION",
             help="As you would give them to sbatch. Words after the script are the script's,"
             " except for the options below, up to a `--`.",
         ),

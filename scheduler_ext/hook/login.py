@@ -16,7 +16,7 @@ _UNKNOWN_OPTION = re.compile(r"unrecognized option|invalid option|is ambiguous")
 _UNREACHABLE = re.compile(
     r"Unable to contact slurm controller|Socket timed out|Zero Bytes|Communication connection"
     r"|Protocol authentication error|Munge (?:en|de)code failed|in standby mode"
-    r"|Problem talking to the database"
+    r"|problem talking to the database"
 )
 _NOT_CONFIGURED = re.compile(r"configuration source|Unable to process configuration file")
 _NOT_A_COMPLAINT = re.compile(r'walltime: |Try "sbatch --help"')

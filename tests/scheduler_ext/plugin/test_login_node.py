@@ -112,6 +112,7 @@ def test_a_stopped_service_is_for_the_administrator(plugin):
     ("complaint", "way_out"),
     [
         ("allocation failure: Unable to contact slurm controller", "scontrol ping"),
+        ("sbatch: error: There is a problem talking to the database", "Slurm does not answer"),
         ("sbatch: fatal: Could not establish a configuration source", "walltime train"),
         ("sbatch: error: the site wants a --wckey", "Slurm would refuse this job"),
     ],
