@@ -5,9 +5,10 @@ from ingest.spellings import limit_s
 
 def test_the_demo_tells_its_story_and_ends_at_the_report(demo):
     commands = re.findall(r"^\$ walltime (\w+)", demo.printed, re.MULTILINE)
-    assert commands == ["ingest", "train", "suggest", "nightly", "models", "report"]
+    assert commands == ["ingest", "train", "suggest", "workflow", "nightly", "models", "report"]
     asked, advised = map(limit_s, re.findall(r"#SBATCH --time=(\S+)", demo.printed))
     assert advised < asked / 2
+    assert "set-resources:\n  fastqc:" in demo.printed
     assert "Promoted model 2" in demo.printed
     page = demo.folder / "report.html"
     assert demo.printed.endswith(f"Open {page.as_uri()}\n")

@@ -14,6 +14,7 @@ import ingest
 import policies
 from forecast import Settings, train
 from ingest.job_names import name_stem
+from ingest.workflow_steps import step_of
 from scheduler_ext.nightly.versions import list_versions
 from scheduler_ext.report.findings import examine
 from scheduler_ext.report.gains import find_gains
@@ -151,8 +152,10 @@ def test_a_shorter_line_fits_its_owners_recent_runs(findings, hostile_jobs):
     shorter = [kind for kind in findings.kinds if kind.advised_s < kind.limit_s]
     assert len(shorter) >= 10
     ended = hostile_jobs[hostile_jobs.end.notna()]
+    steps = [step_of(*texts) for texts in ended[["name", "comment"]].fillna("").to_numpy()]
+    step_names = np.array([step and step.name for step in steps])
     for kind in shorter:
-        alike = ended.name.map(name_stem) == name_stem(kind.name)
+        alike = (ended.name.map(name_stem) == name_stem(kind.name)) | (step_names == kind.name)
         runs = ended[alike & (ended.user == kind.owner) & (ended.limit_s == kind.limit_s)].tail(100)
         assert (runs.elapsed_s > kind.advised_s).mean() <= 0.1
 

@@ -20,7 +20,7 @@ def captured():
     text = Path(__file__).with_name("pyslurm_24.11.json").read_text()
     found = json.loads(text, object_hook=record)
     for job in found.accounting:  # this field was not captured
-        job.submit_command = f"sbatch --comment rule_of_{job.id} --wrap=true"
+        job.submit_command = "sbatch --comment rule_sort --wrap=true"
     return found
 
 
@@ -42,7 +42,7 @@ def test_accounting_becomes_the_job_table(captured):
     assert (failed.state, failed.elapsed_s, failed.limit_s) == ("FAILED", 3, 300)
     assert (failed.cpus, failed.mem_mb, failed.comment) == (2, 300, "note")
     assert failed.peak_mem_mb == pytest.approx(3.3, abs=0.8)
-    assert jobs.comment["3"] == "rule_of_3"
+    assert jobs.comment["3"] == "rule_sort"
     assert jobs.limit_s["2_0"] == math.inf
     assert (jobs.state["3"], jobs.elapsed_s["3"]) == ("RUNNING", 7)
     assert jobs.loc["4_3", ["start", "end", "cpus"]].isna().all()
