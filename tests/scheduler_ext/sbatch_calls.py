@@ -153,7 +153,8 @@ def random_call(seed: int, version: tuple[int, ...]) -> Call:
     if is_malformed:
         extras.append(chance.choice(MALFORMED))
     for extra in extras:
-        if chance.random() < 0.5:
+        # Slurm checks only the last --array, so a malformed one must not be overridden.
+        if chance.random() < 0.5 or extra.startswith("--array"):
             arguments += extra.split()
         else:
             lines.append(extra)

@@ -93,6 +93,7 @@ def test_gpus_are_counted_for_the_whole_job(options, gpus):
         ),
         ("#SBATCH -t5\nls\n#PBS -P unknown -l walltime=120", {}),
         ("#SLURM -t120", {}),
+        ("#SBATCH -t120 --array=1-N\n#SBATCH --array=1-5,3-8", {"array_size": 8}),
         ("#BSUB -W 120 -n 2,4\n#PBS -l walltime=5", {"cpus": 4}),
         ("#SBATCH -t120 -w n[08-10],n09,r[1-2]n[1-2]", {"nodes": 7}),
     ],
