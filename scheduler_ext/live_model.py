@@ -83,6 +83,10 @@ class LiveModel:
 
     def follow_promotions(self) -> None:
         """One that cannot be loaded raises, and the last good one goes on serving."""
+        if (models := self._state.models()).folder != self._models.folder:
+            # Another cluster is meant now, and this one's model must not answer for it.
+            self._models = models
+            self.version = self._promoted_at = self._model = self._forecaster = None
         if (promoted_at := self._state.promoted_at) in (None, self._promoted_at):
             return
         version = self._models.current_version()
@@ -97,7 +101,7 @@ class LiveModel:
         if not self._model:
             return
         config, settings = self._state.config, self._state.settings
-        source = config.store_url, config.cluster, settings
+        source = config.store_url, self._state.cluster, settings
         due = source != self._built_from or time.monotonic() - self._built_at > _REBUILD_S
         if due or not self._observe_changes():
             self._rebuild(settings)

@@ -22,4 +22,4 @@ def write_report(state: State, jobs: pd.DataFrame, model: Model | None, live: bo
     with suppress(WalltimeError):  # the page then says that it went by the jobs alone
         cluster = read_cluster() if live else None
     findings = examine(jobs, state, cluster, model, list_versions(state.models()))
-    return state.write_private("report.html", render_page(findings))
+    return state.write_private(state.cluster_folder / "report.html", render_page(findings))

@@ -39,6 +39,8 @@ class Suggestion:
 def suggestion(state: State, call: SbatchCall) -> Suggestion:
     """Advise a job. An error says what is wrong, and what this user can do about it."""
     is_readable = _is_readable(state)
+    if is_readable:
+        state = state.for_advice(call.cluster)
     if is_readable and state.promoted_at is not None:
         return _from_own_model(state, call)
     if is_readable:
@@ -47,7 +49,9 @@ def suggestion(state: State, call: SbatchCall) -> Suggestion:
     else:
         no_model = f"you may not read {state.folder}; name a folder of your own with --state"
         own_model = f"Nor can walltime answer by itself: {no_model}."
-    if not shutil.which("sbatch"):
+    # Unless the job names a cluster, sbatch would ask the service of the one that runs here.
+    would_ask_another = is_readable and not call.cluster and state.is_of_another_cluster()
+    if would_ask_another or not shutil.which("sbatch"):
         raise WalltimeError(no_model)
     try:
         return _from_service(call, own_model)
@@ -78,7 +82,7 @@ def _from_own_model(state: State, call: SbatchCall) -> Suggestion:
     store = state.store()
     found = forecast.local_forecast(store, model, request, state.settings)
     age_days = (time.time() - model.trained_at) / 86_400
-    caveats = []
+    caveats = [*filter(None, [state.cluster_caveat(call.cluster)])]
     if found.reason is forecast.Reason.NEW_USER and store.jobs(user=request.user, newest=1).empty:
         caveats.append(f"no job of user {request.user!r} is stored; --user names another")
     elif age_days > state.config.model.max_age_days:

@@ -18,6 +18,7 @@ class Outcome(NamedTuple):
 def walltime(monkeypatch, capsys, tmp_path):
     """It runs in tmp_path, and its state is tmp_path / "state"."""
     monkeypatch.setenv("WALLTIME_STATE", str(tmp_path / "state"))
+    monkeypatch.setenv("WALLTIME_CLUSTER_NAME", "")  # so that --cluster-name ends with the test
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments):

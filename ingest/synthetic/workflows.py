@@ -63,9 +63,9 @@ def draw_workflow_jobs(
     submit = (began + np.cumsum(turn_s, axis=1) - turn_s) % span_s
 
     run_ids = [str(uuid.UUID(bytes=random.bytes(16), version=4)) for _ in range(runs)]
-    all_steps = steps[["engine", "user", "name"]].to_numpy()
+    all_steps = steps[["engine", "user", "name"]].to_numpy().tolist()
     labels = [
-        _labels(*all_steps[step], f"s{sample + 1:04}", run_ids[run])
+        _labels(run_ids[run], f"s{sample + 1:04}", *all_steps[step])
         for sample, run in enumerate(run_of_sample)
         for step in place[sample]
     ]
@@ -82,7 +82,7 @@ def draw_workflow_jobs(
 
 
 def _labels(
-    engine: str, user: str, step: str, sample: str, run_id: str
+    run_id: str, sample: str, engine: str, user: str, step: str
 ) -> tuple[str, str | None, str]:
     """The job's name, comment and folder, as its engine gives them."""
     project = f"/home/{user}/rnaseq"

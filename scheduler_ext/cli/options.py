@@ -57,6 +57,7 @@ StateOption = Annotated[
         envvar="WALLTIME_STATE",
         metavar="DIR",
         callback=use_state,
+        readable=False,  # a login node's commands can do without it
         help="Folder of the store and models.",
     ),
 ]

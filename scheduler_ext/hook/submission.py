@@ -10,7 +10,7 @@ from ingest.workflow_steps import UUID, step_of
 from scheduler_ext.hook.login import JSON_WISH
 from scheduler_ext.hook.protocol import Question
 from scheduler_ext.memory_form import MemoryForm
-from scheduler_ext.slurm.arrays import count_tasks
+from scheduler_ext.sbatch import array_size
 from scheduler_ext.slurm.comments import as_accounted
 from scheduler_ext.slurm.limits import Limits
 from scheduler_ext.slurm.queue import QueuedJob
@@ -115,7 +115,7 @@ def resolve(question: Question, site: Site, limits: Limits) -> Submission:
         nodes=nodes,
         gpus=gpus if gpus and site.stores_gpus else math.nan,
         mem_mb=mem_mb,
-        array_size=count_tasks(text("array_inx")),
+        array_size=array_size(text("array_inx")),
     )
     from_engine = _from_workflow_engine(request, question.get("script", ""))
     return Submission(

@@ -149,5 +149,5 @@ def _kinds(jobs: pd.DataFrame, model: Model | None, settings: Settings) -> list[
 
 def _last_tuning(state: State) -> Tuning | None:
     with suppress(FileNotFoundError, WalltimeError):
-        return Tuning.load(state.folder / "tuning.json")
+        return Tuning.load(state.cluster_folder / "tuning.json")
     return None

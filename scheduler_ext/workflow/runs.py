@@ -27,7 +27,7 @@ class Runs:
 
 def find_runs(state: State, engine: Engine, user: str, project: Path | None) -> Runs:
     """Of the RECENT_DAYS up to the user's last such job. Raises WalltimeError if there are none."""
-    if _has_store(state) and (store := state.store()).has_jobs():
+    if _has_store(state) and (store := state.for_advice().of_one_cluster().store()).has_jobs():
         jobs = store.jobs(user=user)
         is_local = store.progress().read_at is not None
         source = f"the store of {state.folder}"
@@ -71,7 +71,7 @@ def _with_steps(jobs: pd.DataFrame, engine: Engine) -> pd.DataFrame:
     texts = jobs[["name", "comment"]].fillna("").to_numpy()
     steps = (step_of(name, comment) for name, comment in texts)
     names = [step.name if step and step.engine is engine else None for step in steps]
-    return jobs.assign(step=names).dropna(subset="step")
+    return jobs.assign(step=pd.array(names, dtype="str")).dropna(subset="step")
 
 
 def _what_is_needed(engine: Engine) -> str:

@@ -128,6 +128,15 @@ def test_the_only_cluster_with_a_model_gives_advice_unasked_and_says_so(run):
     assert "`walltime train --cluster-name north`" in untrained.without_model()
 
 
+def test_suggest_takes_the_cluster_from_the_option_the_job_or_the_only_model(run):
+    run("ingest both")
+    run("train --cluster-name south")
+    assert "advice is for cluster 'south'" in run("suggest --wrap=true").err
+    assert run("suggest -M west --wrap=true").status == 0
+    assert run("suggest -M south --wrap=true").status == 0
+    assert "no model of cluster 'north'" in run("suggest --wrap=true --cluster-name north").err
+
+
 def test_each_cluster_has_its_own_models_and_a_job_may_name_one(run):
     run("ingest both")
     run("train --cluster-name south")

@@ -79,6 +79,7 @@ def test_a_mistyped_name_is_answered_with_where_to_look_it_up(plugin, option, wr
         ("job.sh -t 8 -c config.yaml", SCRIPT, "options for sbatch go before job.sh"),
         ("job.sh", "#!/bin/sh\n#PBS -N quick -l walltime=2:00:00\n", ""),
         ("job.sh", SCRIPT + "#SBATCH --quiet --cluster=sandbox\n", ""),
+        ("job.sh", SCRIPT + "#SBATCH --array=[1-10]%2\n", ""),
         ("job.sh", SCRIPT + "#SBATCH hetjob\n#SBATCH -n2\n", ""),
         ("job.sh", SCRIPT + "#SBATCH --container-image=/img.sqsh\n", "unrecognized option"),
         ("--container-image img.sqsh job.sh", SCRIPT, "unrecognized option"),
