@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ingest.impossible_usage import UNMEASURED
 from ingest.jobs import ARRAY_COLUMNS, COLUMNS, USAGE_COLUMNS
 from ingest.stretches import Stretch, as_runs
 
@@ -38,13 +39,27 @@ def merge_records(records: pd.DataFrame) -> Merged:
     merged = runs.last().assign(array_size=runs.array_size.max())
     if len(spans):
         spans.index = pd.Index(first_rows[spans.index])
-        # Each window has the whole usage of every step that reaches into it, so none is added up.
-        spans = spans.join(runs[USAGE_COLUMNS].max())
+        windows = repeats.set_axis(first_rows[repeats.index]).loc[spans.index]
+        spans = spans.join(_usage_of_windows(windows))
         for name, values in spans.items():
             merged.loc[spans.index, str(name)] = values
     merged = merged[list(COLUMNS)].astype(records.dtypes.to_dict())
     jobs = pd.concat([records[~is_repeated], merged]).sort_index()
     return Merged(jobs.reset_index(drop=True), jobs.index.get_indexer(pd.Index(first_rows)))
+
+
+def _usage_of_windows(windows: pd.DataFrame) -> pd.DataFrame:
+    """Both tables are indexed by run.
+
+    A window has the whole usage of every step that reaches into it, so nothing is added up. Where
+    CPU times differ, the windows hold different steps, and only a record of the whole run can tell.
+    """
+    runs = windows.groupby(level=0)
+    is_from_start = windows.start == runs.start.transform("min")
+    is_to_end = windows.end == runs.end.transform("max")
+    whole_s = windows.cpu_s.where(is_from_start & is_to_end).groupby(level=0).max()
+    agreed_s = runs.cpu_s.max().mask(runs.cpu_s.nunique() > 1, UNMEASURED)
+    return runs[USAGE_COLUMNS].max().assign(cpu_s=whole_s.fillna(agreed_s))
 
 
 def _has_ended(records: pd.DataFrame) -> pd.Series:
@@ -87,17 +102,22 @@ def _tell_runs_apart(repeats: pd.DataFrame, keys: pd.Series) -> tuple[pd.Series,
 
 def _stretches_that_differ(repeats: pd.DataFrame, keys: pd.Series) -> list[list[Stretch]]:
     """By key. Nearly all records of one key agree on their times, and those need no closer look."""
-    started = repeats.assign(key=keys, until=_seen_until(repeats), has_ended=_has_ended(repeats))
-    started = started[started.start.notna()]
-    started = started.assign(end=started.end.where(started.has_ended))
-    by_key = started.groupby("key")
-    differ = by_key.start.transform("nunique") > 1
-    differ |= by_key.end.transform("nunique") > 1
-    differ |= by_key.window_end.transform("count") > 0
-    started = started[differ]
-    started = started.assign(is_window=started.window_end.notna())
-    fields = ["key", "start", "until", "elapsed_s", "state", "has_ended", "is_window"]
+    has_ended = _has_ended(repeats)
+    seen = pd.DataFrame(
+        {
+            "key": keys,
+            "start": repeats.start,
+            "until": _seen_until(repeats),
+            "elapsed_s": repeats.elapsed_s,
+            "state": repeats.state,
+            "has_ended": has_ended,
+            "is_window": repeats.window_end.notna(),
+        }
+    )
+    moments = pd.DataFrame({"start": repeats.start, "end": repeats.end.where(has_ended)})
+    is_odd = (moments > moments.groupby(keys).transform("min")).any(axis=1) | seen.is_window
+    seen = seen[keys.isin(keys[is_odd]) & seen.start.notna()]
     stretches: dict[int, list[Stretch]] = {}
-    for row, key, *values in started[fields].itertuples(name=None):
+    for row, key, *values in seen.itertuples(name=None):
         stretches.setdefault(key, []).append(Stretch([row], *values))
     return list(stretches.values())

@@ -39,10 +39,7 @@ _CLOCK_CHANGE_S = 3600
 def convert(batches: Iterable[pa.Table], clock: Clock, tally: Tally) -> Iterator[pd.DataFrame]:
     """A job table for each batch. Steps that open a batch join their job in the one before."""
     ready = None
-    for batch in filter(len, batches):
-        if "JobID" not in batch.column_names:
-            batch = batch.rename_columns({"JobIDRaw": "JobID"})
-        batch = job_ids.with_whole_ids(batch, ready)
+    for batch in job_ids.with_whole_ids(filter(len, batches)):
         if ready is not None and (ready.num_rows > _MOST_RECORDS or ready.nbytes > _MOST_BYTES):
             yield _jobs(Cells(ready), clock, tally)
         elif ready is not None:

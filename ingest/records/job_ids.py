@@ -1,5 +1,7 @@
 """Tells jobs from steps by their ids, which a spreadsheet or fixed-width sacct may have changed."""
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,34 +22,37 @@ def are_steps(records: Cells) -> Mask:
     return is_step & ~records.matches("JobID", ROUNDED)
 
 
-def with_whole_ids(batch: pa.Table, earlier: pa.Table | None) -> pa.Table:
-    """Undo what pandas and spreadsheets do to a column of numbers: job 101 becomes `101.0`.
+def with_whole_ids(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Give each batch a JobID, and undo what pandas does to numbers: job 101 becomes `101.0`.
 
     That is also the id of the job's first step. So a record is taken for a job only if there is no
-    job 101, here or in the `earlier` batch, and if it has a field that sacct leaves blank on steps.
+    job 101 in its batch or just before it, and if it has a field that sacct leaves blank on steps.
     """
-    records = Cells(batch)
+    last_job = pa.array([], pa.string())
+    for batch in batches:
+        if "JobID" not in batch.column_names:
+            batch = batch.rename_columns({"JobIDRaw": "JobID"})
+        records = Cells(batch)
+        ids = records.text("JobID")
+        is_job = _are_jobs_with_decimals(records)
+        plain_ids = pa.concat_arrays([last_job, ids.filter(pc.ascii_is_decimal(ids))])
+        last_job = plain_ids[-1:]
+        if is_job.any():
+            whole_ids = pc.replace_substring_regex(ids, _DECIMAL_ZEROS, "")
+            is_job &= ~as_mask(pc.is_in(whole_ids, plain_ids))
+            place = batch.column_names.index("JobID")
+            batch = batch.set_column(place, "JobID", pc.if_else(is_job, whole_ids, ids))
+        yield batch
+
+
+def _are_jobs_with_decimals(records: Cells) -> Mask:
     is_decimal = records.matches("JobID", rf"^\d+{_DECIMAL_ZEROS}")
-    if not is_decimal.any():
-        return batch
-    is_job = is_decimal & _look_like_jobs(records, is_decimal)
-    if not is_job.any():
-        return batch
-    ids = records.text("JobID")
-    whole_ids = pc.replace_substring_regex(ids, _DECIMAL_ZEROS, "")
-    is_job &= ~as_mask(pc.is_in(whole_ids, ids))
-    if earlier is not None:
-        is_job &= ~as_mask(pc.is_in(whole_ids, Cells(earlier).text("JobID")))
-    place = batch.column_names.index("JobID")
-    return batch.set_column(place, "JobID", pc.if_else(is_job, whole_ids, ids))
-
-
-def _look_like_jobs(records: Cells, is_decimal: Mask) -> Mask:
     for names in (_BLANK_ON_STEPS, _LIMITS):
         if present := [name for name in names if name in records]:
-            return np.any([as_mask(records.text(name).is_valid()) for name in present], axis=0)
+            filled = [as_mask(records.text(name).is_valid()) for name in present]
+            return is_decimal & np.any(filled, axis=0)
     # An export with steps has other ids too: those of its jobs.
-    return np.full(records.size, is_decimal.all())
+    return is_decimal & is_decimal.all()
 
 
 def owners_of_steps(ids: pa.Array, is_step: Mask) -> Owners:

@@ -67,5 +67,5 @@ def _sum_counting_nodes_once(
     listed = pc.dictionary_encode(node_lists).indices.fill_null(0).to_numpy()
     places = np.where(is_listed, listed, steps.size + np.arange(steps.size))
     _, firsts, groups = np.unique(owners << 32 | places, return_index=True, return_inverse=True)
-    most = np.where(is_script, 1, nodes)[firsts]
+    most = usage.most_by_job(np.where(is_script, 1, nodes), groups, len(firsts))
     return np.bincount(owners[firsts], np.minimum(np.bincount(groups, reached), most), jobs)

@@ -1,5 +1,6 @@
 """Live ingest from a real slurmdbd, through its faults."""
 
+import itertools
 import os
 import shutil
 import signal
@@ -108,6 +109,43 @@ def test_peak_memory_is_that_of_the_fullest_node(slurm, store):
     peaks = stored(store, cases).peak_mem_mb
     for job_id, megabytes in cases.items():
         assert megabytes < peaks[job_id] < 1.35 * megabytes + 25
+
+
+def test_a_waiting_job_has_the_rule_that_its_submit_line_names(slurm, store):
+    options = ("-t5", "--begin=now+60", "--comment", "rule_sort_wildcards_a")
+    job_id = slurm.sbatch(*options, command='cat "a b" | sort && exit 0')
+
+    def comments():
+        ingest_live(store, days=0.1)
+        return stored(store, [job_id]).comment.tolist()
+
+    assert wait_until(comments) == ["rule_sort_wildcards_a"]
+
+
+def test_a_job_on_two_nodes_has_usage_only_if_its_steps_reached_both(slurm, store):
+    job_ids = [
+        slurm.sbatch("-t5", "-N2", command=command)
+        for command in ("sleep 4", "srun hostname; sleep 25", "srun sleep 4")
+    ]
+    for job_id in job_ids:
+        slurm.wait_for_accounting(job_id)
+    ingest_live(store, days=0.1)
+    jobs = stored(store, job_ids)
+    assert jobs.cpu_s.notna().tolist() == jobs.peak_mem_mb.notna().tolist() == [False, False, True]
+
+
+def test_the_windows_that_sacct_truncates_give_the_job_that_it_shows_whole(slurm, read):
+    slurm.wait_for_accounting(job_id := slurm.sbatch("-t5", command="sleep 8"))
+
+    def exported(options=""):
+        return slurm.run("sh", "-c", f"{EXPORT_COMMAND} -j {job_id} {options}").stdout
+
+    whole = read(exported()).jobs
+    edges = [int(whole.start[0]) + seconds for seconds in (-60, 3, 6, 60)]
+    windows = [exported(f"-T -S uts{a} -E uts{b}") for a, b in itertools.pairwise(edges)]
+    reading = read(windows[2], windows[0], windows[1])
+    assert reading.merged == 2
+    assert_same(reading.jobs, whole.drop(columns="window_end"))
 
 
 def test_a_week_of_missed_runs_is_caught_up_a_day_at_a_time(slurm, store, monkeypatch, tmp_path):

@@ -86,6 +86,14 @@ def test_windows_are_joined_in_any_order_and_across_ingests(kind, saved, tmp_pat
         assert (ingest.ingest_files(store, files).added, store.count()) == (Added(0, 0), 1)
 
 
+def test_windows_that_hold_different_steps_give_no_cpu_time_but_the_whole_run_does(store, saved):
+    windows = saved(export(stretch(0, 100, TotalCPU=300), stretch(100, 200, TotalCPU=350)))
+    ingest.ingest_files(store, [windows, windows])
+    assert store.jobs().cpu_s.isna().tolist() == [True]
+    ingest.ingest_files(store, [saved(export(stretch(0, 200, TotalCPU=640))), windows])
+    assert store.jobs().cpu_s.tolist() == [640]
+
+
 def test_joined_windows_leave_out_the_time_that_a_job_was_suspended(read):
     first = stretch(0, 100, "RUNNING", ElapsedRaw=70, Suspended=30)
     second = stretch(100, 200, ElapsedRaw=90, Suspended=10)
@@ -110,6 +118,11 @@ def test_ids_that_became_decimals_are_jobs():
 def test_a_first_step_is_told_from_a_job_whose_id_became_a_decimal(read, records, jobs, steps):
     reading = read(export(*records))
     assert (reading.jobs.job_id.tolist(), reading.tally.steps) == (jobs, steps)
+
+
+def test_a_job_with_a_decimal_id_stays_a_job_in_every_batch(read, small_blocks):
+    reading = read(export(*[{"JobID": "7.0"}] * 300))
+    assert (reading.tally.kept, reading.jobs.job_id.tolist()) == (300, ["7"])
 
 
 def test_ids_that_sacct_cut_short_are_named_with_the_remedy(walltime):
