@@ -11,7 +11,8 @@ import forecast
 import ingest
 import policies
 from ingest.atomic import Access, Content, write_atomically, write_content
-from scheduler_ext.state import State, check_cluster
+from scheduler_ext.cluster_choice import check_cluster
+from scheduler_ext.state import State
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -24,7 +24,8 @@ from scheduler_ext.cli.options import (
 )
 from scheduler_ext.cli.schedules import ClusterOption, SizeOption, cluster_of
 from scheduler_ext.cli.terminal import progress_bar
-from scheduler_ext.state import CLUSTER_VARIABLE, State
+from scheduler_ext.cluster_choice import CLUSTER_VARIABLE
+from scheduler_ext.state import State
 
 commands = typer.Typer()
 

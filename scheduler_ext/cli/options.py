@@ -9,7 +9,8 @@ from typing import Annotated
 import typer
 
 import ingest
-from scheduler_ext.state import CLUSTER_VARIABLE, State
+from scheduler_ext.cluster_choice import CLUSTER_VARIABLE
+from scheduler_ext.state import State
 
 LARGEST_COUNT = 10**9  # of jobs, trials or models
 

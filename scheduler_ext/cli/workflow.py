@@ -36,4 +36,4 @@ def workflow(
 
     engine = Engine(engine_name)
     runs = find_runs(State(), engine, user or pwd.getpwuid(os.geteuid()).pw_name, work_dir)
-    print("\n".join(engine_lines(engine, step_resources(runs), runs.jobs)))
+    print("\n".join(engine_lines(runs, step_resources(runs))))

@@ -10,7 +10,8 @@ from typer.main import get_command
 from ingest import WalltimeError, synthetic_jobs, write_sacct
 from scheduler_ext.cli import app
 from scheduler_ext.cli.schedules import cluster_of
-from scheduler_ext.state import CLUSTER_VARIABLE, State
+from scheduler_ext.cluster_choice import CLUSTER_VARIABLE
+from scheduler_ext.state import State
 
 JOBS = {"north": 300, "south": 200}
 BOTH = "'north' (300 jobs), 'south' (200 jobs). Pick one with --cluster-name NAME"

@@ -63,7 +63,7 @@ def test_no_more_threads_are_used_than_there_are_cores():
 
 
 def test_running_out_of_memory_is_one_line(walltime, monkeypatch):
-    def exhausted(path):
+    def exhausted(*_):
         raise MemoryError
 
     monkeypatch.setattr("ingest.read_jobs", exhausted)
