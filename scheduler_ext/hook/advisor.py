@@ -74,7 +74,7 @@ class Advisor:
             return Response(Reply(Action.UNKNOWN))  # mostly Slurm will say what is wrong with it
 
         reply = own_time_min.at_submit(job, self.config, self.guard)
-        if job.wishes.unknown and not job.wants_json:
+        if job.wishes.unknown and not (job.wants_json or job.wants_silence):
             unknown = ", ".join(repr(word[:40]) for word in job.wishes.unknown[:3])
             reply = _adding(reply, f"unknown wish {unknown}; walltime= takes {_KNOWN_WISHES}")
         decision = self._decide(job, now, reply, release)

@@ -29,6 +29,7 @@ class Partition:
     default_mem_per_node: float = math.nan
     default_mem_per_gpu: float = math.nan
     max_mem_per_cpu: float = math.nan
+    max_mem_per_node: float = math.nan
     priority_factor: int = 1
     priority_tier: int = 1
 
@@ -150,6 +151,7 @@ def _partition(
         default_mem_per_node=memory("Def")[1],
         default_mem_per_gpu=float(per_gpu[1]) if per_gpu else math.nan,
         max_mem_per_cpu=memory("Max")[0],
+        max_mem_per_node=memory("Max")[1],
         priority_factor=int(fields["PriorityJobFactor"]),
         priority_tier=int(fields["PriorityTier"]),
     )

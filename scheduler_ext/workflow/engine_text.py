@@ -5,53 +5,70 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 
-import pandas as pd
-
 from forecast.own_runs import FEWEST_RUNS
-from forecast.retries import Attempts
+from forecast.retries import ATTEMPTS
 from ingest.workflow_steps import Engine
 from scheduler_ext.time_text import spoken_time
-from scheduler_ext.workflow.resources import StepResources
+from scheduler_ext.workflow.resources import Plan, StepResources
+from scheduler_ext.workflow.runs import Runs
 
-_RETRIES = 2
+_RETRIES = ATTEMPTS - 1
 _YAML_KEYWORDS = ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
 
 
-def engine_lines(engine: Engine, steps: Sequence[StepResources], jobs: pd.DataFrame) -> list[str]:
-    """`jobs` are the steps' runs."""
-    mark = "#" if engine is Engine.SNAKEMAKE else "//"
-    write = _snakemake_profile if engine is Engine.SNAKEMAKE else _nextflow_configuration
+def engine_lines(runs: Runs, steps: Sequence[StepResources]) -> list[str]:
+    is_snakemake = runs.engine is Engine.SNAKEMAKE
+    mark = "#" if is_snakemake else "//"
+    write = _snakemake_profile if is_snakemake else _nextflow_configuration
     # A group of Snakemake's rules may have a name that no rule could have.
     steps = [step for step in steps if step.name.isidentifier()]
-    ready = [step for step in steps if step.time_s]
-    too_few = [
-        f"{mark} {step.name} is left as it is: {step.completed} of its runs completed, and "
-        f"{FEWEST_RUNS} are needed."
-        for step in steps
-        if not step.time_s
-    ]
-    introduction = [f"{mark} {line}" for line in _introduction(engine, jobs)]
-    return [*introduction, *write(ready), *too_few]
+    unplanned = [step.name for step in steps if not (is_snakemake or _is_planned(step))]
+    listed = []
+    left_out = []
+    for step in steps:
+        if why := _why_left_out(step, unplanned):
+            left_out.append(f"{mark} {step.name} is left as it is: {why}.")
+        else:
+            listed.append(step)
+    introduction = [f"{mark} {line}" for line in _introduction(runs)]
+    return [*introduction, *write(listed), *left_out]
 
 
-def _introduction(engine: Engine, jobs: pd.DataFrame) -> Iterator[str]:
+def _is_planned(step: StepResources) -> bool:
+    return bool(step.time_s and step.memory_mb)
+
+
+def _why_left_out(step: StepResources, unplanned_processes: Sequence[str]) -> str:
+    if not step.time_s:
+        return f"{step.completed} of its runs completed, and {FEWEST_RUNS} are needed"
+    # Nextflow applies the selector ALIGN to WGS:ALIGN too, unless that has its own.
+    for other in unplanned_processes:
+        if other.endswith(f"_{step.name}"):
+            return f"its resources could also be given to {other}"
+    return ""
+
+
+def _introduction(runs: Runs) -> Iterator[str]:
+    jobs = runs.jobs
     first, last = (
         time.strftime("%Y-%m-%d", time.localtime(moment))
         for moment in (jobs.submit.min(), jobs.end.max())
     )
-    yield f"Written by walltime from {len(jobs):,} jobs, of {first} to {last}."
+    place = f" on {runs.cluster!r}" if runs.cluster else ""
+    yield f"Written by walltime from {len(jobs):,} jobs{place}, of {first} to {last}."
     yield "A step's first attempt is tight. If that fails, the next ones ask for more."
-    if engine is Engine.NEXTFLOW:
+    if runs.engine is Engine.NEXTFLOW:
         yield "Save this as walltime.config, and add `-c walltime.config` to `nextflow run`."
         return
     yield "Save this as walltime/config.yaml, and give Snakemake `--workflow-profile walltime`."
+    yield f"A rule that has its own `retries` keeps them, and needs at least {_RETRIES}."
     if (folders := jobs.work_dir.nunique()) > 1:
         yield f"The jobs ran in {folders:,} folders. --work-dir picks one project."
 
 
 def _snakemake_profile(steps: Sequence[StepResources]) -> Iterator[str]:
-    def by_attempt(attempts: Attempts, unit: int) -> str:
-        first, second, last = _in_units(attempts, unit)
+    def by_attempt(plan: Plan, unit: int) -> str:
+        first, second, last = _in_units(plan, unit)
         return f'"{first} if attempt == 1 else {second} if attempt == 2 else {last}"'
 
     yield f"retries: {_RETRIES}"
@@ -68,8 +85,8 @@ def _snakemake_profile(steps: Sequence[StepResources]) -> Iterator[str]:
 
 
 def _nextflow_configuration(steps: Sequence[StepResources]) -> Iterator[str]:
-    def by_attempt(attempts: Attempts, unit: int, unit_name: str) -> str:
-        first, second, last = (f"{amount}.{unit_name}" for amount in _in_units(attempts, unit))
+    def by_attempt(plan: Plan, unit: int, unit_name: str) -> str:
+        first, second, last = (f"{amount}.{unit_name}" for amount in _in_units(plan, unit))
         return f"{{ task.attempt == 1 ? {first} : task.attempt == 2 ? {second} : {last} }}"
 
     yield "process {"
@@ -87,21 +104,29 @@ def _nextflow_configuration(steps: Sequence[StepResources]) -> Iterator[str]:
     yield "}"
 
 
-def _in_units(attempts: Attempts, unit: int) -> list[int]:
-    return [math.ceil(amount / unit) for amount in attempts.amounts]
+def _in_units(plan: Plan, unit: int) -> list[int]:
+    return [math.ceil(amount / unit) for amount in plan.amounts]
 
 
 def _evidence(step: StepResources) -> Iterator[str]:
-    if times := step.time_s:
-        asked = f", of {spoken_time(times.asked)} asked for" if times.asked > 0 else ""
+    if step.time_s:
+        usage = step.time_s.usage
+        asked = f", of {spoken_time(usage.old_request)} asked for" if usage.old_request > 0 else ""
         yield (
-            f"{times.runs:,} completed runs. Typically {spoken_time(times.typical)}, and at most "
-            f"{spoken_time(times.largest)}{asked}."
+            f"{usage.runs:,} completed runs. Typically {spoken_time(usage.typical)}, and at most "
+            f"{spoken_time(usage.largest)}{asked}."
         )
-    if memory := step.memory_mb:
-        asked = f", of {memory.asked:.0f} MB asked for" if memory.asked > 0 else ""
-        yield f"Typically {memory.typical:.0f} MB, and at most {memory.largest:.0f} MB{asked}."
+    if step.memory_mb:
+        usage = step.memory_mb.usage
+        asked = f", of {usage.old_request:.0f} MB asked for" if usage.old_request > 0 else ""
+        yield f"Typically {usage.typical:.0f} MB, and at most {usage.largest:.0f} MB{asked}."
     else:
         yield "Its memory is left as it is: accounting measured too few runs."
     if step.timeouts or step.out_of_memory:
         yield f"Timed out: {step.timeouts:,}. Ran out of memory: {step.out_of_memory:,}."
+    if any(_may_be_refused(plan) for plan in (step.time_s, step.memory_mb) if plan):
+        yield "A retry asks for more than it ever had. Check that your partition allows that."
+
+
+def _may_be_refused(plan: Plan) -> bool:
+    return plan.amounts[-1] > plan.usage.old_request and plan.usage.allowed == math.inf

@@ -21,20 +21,28 @@ _RECENT_S = RECENT_DAYS * 86_400
 
 @dataclass(frozen=True, slots=True)
 class Runs:
+    engine: Engine
     jobs: pd.DataFrame  # those that ran and ended, as a job table with the further column `step`
-    is_local: bool  # they ran on the cluster that this machine's Slurm commands reach
+    is_live: bool  # they come from the accounting that this machine's Slurm commands reach
+
+    @property
+    def cluster(self) -> str:
+        """Empty if the records name none."""
+        return self.jobs.cluster.fillna("").iloc[-1]
 
 
 def find_runs(state: State, engine: Engine, user: str, project: Path | None) -> Runs:
     """Of the RECENT_DAYS up to the user's last such job. Raises WalltimeError if there are none."""
-    if _has_store(state) and (store := state.for_advice().of_one_cluster().store()).has_jobs():
+    if state.has_store() and (store := state.of_one_cluster().store()).has_jobs():
         jobs = store.jobs(user=user)
-        is_local = store.progress().read_at is not None
+        is_live = store.progress().read_at is not None
         source = f"the store of {state.folder}"
     else:
         jobs = _from_accounting(state, user)
-        is_local = True
+        is_live = True
         source = f"the last {RECENT_DAYS} days of accounting"
+        if state.picked_cluster:
+            source += f" for cluster {state.picked_cluster!r}"
 
     jobs = without_future(jobs)
     jobs = _with_steps(jobs[jobs.start.notna() & jobs.end.notna()], engine)
@@ -44,14 +52,7 @@ def find_runs(state: State, engine: Engine, user: str, project: Path | None) -> 
         )
     if project:
         jobs = _within(jobs, project)
-    return Runs(jobs[jobs.submit >= last_moment(jobs) - _RECENT_S], is_local)
-
-
-def _has_store(state: State) -> bool:
-    """Opening a store would make one where there is none."""
-    if os.access(state.folder / "jobs.sqlite", os.R_OK):
-        return True
-    return os.access(state.config_file, os.R_OK) and state.config.store_url is not None
+    return Runs(engine, jobs[jobs.end >= last_moment(jobs) - _RECENT_S], is_live)
 
 
 def _from_accounting(state: State, user: str) -> pd.DataFrame:
@@ -63,7 +64,7 @@ def _from_accounting(state: State, user: str) -> pd.DataFrame:
     if os.geteuid() and user != pwd.getpwuid(os.geteuid()).pw_name:
         raise WalltimeError("only root may ask the cluster about another user's jobs")
     now = time.time()
-    batches = Sacct().ended_of_user(user, now - _RECENT_S, now, Tally())
+    batches = Sacct(state.picked_cluster).ended_of_user(user, now - _RECENT_S, now, Tally())
     return as_whole_runs(job_table(settle(pd.concat([job_table(pd.DataFrame()), *batches])).jobs))
 
 

@@ -175,3 +175,32 @@ def test_a_user_without_such_jobs_is_told_so(walltime, trained):
     outcome = walltime("workflow", "nextflow", "--state", trained, "--user=ann")
     assert (outcome.status, outcome.out) == (1, "")
     assert "no Nextflow job of user 'ann'" in outcome.err
+
+
+def test_a_nextflow_task_that_stops_itself_before_its_limit_has_timed_out(walltime, tmp_path):
+    jobs = workflow_jobs().query("user == 'bo'")
+    stopped = jobs.index[jobs.name.str.contains("pass2")][:2]
+    jobs.loc[stopped, ["state", "elapsed_s"]] = "FAILED", 8 * 3600 - 40
+    stored(walltime, tmp_path, jobs.assign(end=jobs.start + jobs.elapsed_s))
+    text = walltime("workflow", "nextflow", "--user=bo").out
+    assert "Timed out: 2." in text
+    assert "Check that your partition allows" in text
+    assert nextflows_attempts(text, "MAIN:pass2")[1][0] > 8 * 3600
+
+
+def test_a_selector_is_left_out_if_it_would_catch_a_process_with_too_few_runs(walltime, tmp_path):
+    jobs = workflow_jobs().query("user == 'bo'").assign(name="nf-ALIGN_(a)")
+    jobs.loc[jobs.index[0], "name"] = "nf-WGS_ALIGN_(a)"
+    stored(walltime, tmp_path, jobs)
+    text = walltime("workflow", "nextflow", "--user=bo").out
+    assert "withName" not in text
+    assert "ALIGN is left as it is: its resources could also be given to WGS_ALIGN" in text
+
+
+def test_one_of_two_clusters_must_be_picked(walltime, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    jobs = workflow_jobs().query("user == 'ann'")
+    stored(walltime, tmp_path, pd.concat([jobs, jobs.assign(cluster="south")]))
+    command = "workflow", "snakemake", "--user=ann"
+    assert "--cluster-name" in walltime(*command).err
+    assert "96 jobs on 'south'" in walltime(*command, "--cluster-name=south").out

@@ -96,7 +96,7 @@ def test_snakemake_is_learned_from_and_runs_to_the_end_with_our_profile(
 def test_a_login_node_shows_only_ones_own_steps_within_the_partitions_limits(
     slurm, project, walltime, monkeypatch, tmp_path
 ):
-    options = "-t5", "--mem=500", f"--chdir={project}"
+    options = "-t3", "--mem=100", f"--chdir={project}"
     for sample in "abc":
         job_id = slurm.sbatch(f"-Jnf-MAIN_ALIGN_({sample})", *options, command="sleep 2")
         slurm.wait_for_accounting(job_id)
@@ -106,7 +106,7 @@ def test_a_login_node_shows_only_ones_own_steps_within_the_partitions_limits(
     with slurm.changed(shorter, "scontrol update PartitionName=main MaxTime=2-0"):
         own = walltime(*command, f"--work-dir={project}").out
     assert "withName: 'MAIN[_:]ALIGN'" in own
-    assert "time = { task.attempt == 1 ? 3.min : task.attempt == 2 ? 5.min : 8.min }" in own
+    assert "time = { task.attempt == 1 ? 3.min : task.attempt == 2 ? 6.min : 8.min }" in own
     assert not (tmp_path / "state").exists()
 
     monkeypatch.setattr(os, "geteuid", lambda: pwd.getpwnam("sbxbob").pw_uid)
