@@ -56,7 +56,9 @@ def _total_cpu_seconds(cells: Cells, only: Mask | None = None) -> Numbers:
 def _sampled_cpu_seconds(cells: Cells) -> Numbers:
     """sacct's text gives whole seconds, and JSON milliseconds. Both put the CPU time first."""
     lists = cells.text("TRESUsageInTot")
-    has_cpu = as_mask(pc.starts_with(lists, "cpu="))
+    # Many steps have none, and parsing those would take as long as the others.
+    is_zero = as_mask(pc.starts_with(lists, "cpu=00:00:00"))
+    has_cpu = as_mask(pc.starts_with(lists, "cpu=")) & ~is_zero
     seconds = np.full(cells.size, np.nan)
     if has_cpu.any():
         first = pc.list_element(pc.split_pattern(lists.filter(has_cpu), ",", max_splits=1), 0)
