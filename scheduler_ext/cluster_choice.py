@@ -87,7 +87,7 @@ class ClusterChoice(StateFolder):
         """
         if not self.has_store():
             return {}
-        return _count_jobs(self._open_store(None))
+        return self._open_store(None).job_counts()
 
     def of_one_cluster(self) -> Self:
         """Return this state with its cluster settled, for a command that reads stored jobs.
@@ -171,11 +171,3 @@ def check_cluster(name: str | None, job_counts: Mapping[str, int], source: str) 
     )
     problem = f"has no cluster {name!r}, only" if name else "holds several clusters:"
     raise ingest.WalltimeError(f"{source} {problem} {listing}. Pick one with --cluster-name NAME")
-
-
-def _count_jobs(store: ingest.Store) -> dict[str, int]:
-    from ingest.store.schema import clusters
-
-    with store._database.reading() as connection:
-        found = connection.execute(clusters.select().order_by(clusters.c.id))
-        return {cluster.name: cluster.jobs for cluster in found if cluster.jobs}

@@ -117,6 +117,12 @@ class Store:
         with self._database.reading() as connection:
             return bool(connection.scalar(sa.select(sa.func.max(schema.clusters.c.jobs))))
 
+    def job_counts(self) -> dict[str, int]:
+        """Of each cluster that has jobs, by its name, in the order that they came in."""
+        with self._database.reading() as connection:
+            found = connection.execute(sa.select(schema.clusters).order_by(schema.clusters.c.id))
+            return {cluster.name: cluster.jobs for cluster in found if cluster.jobs}
+
     def count(self) -> int:
         return self._state().jobs
 
@@ -210,7 +216,10 @@ def _find(connection: sa.Connection, name: str | None) -> _Cluster:
         return clusters[0]
     if clusters and not name:
         names = ", ".join(sorted(repr(cluster.name) for cluster in clusters))
-        raise WalltimeError(f"the store holds the clusters {names}. Set `cluster` in walltime.toml")
+        raise WalltimeError(
+            f"the store holds the clusters {names}. Set `cluster` in walltime.toml, or pick one "
+            "with --cluster-name NAME"
+        )
     return next((cluster for cluster in clusters if cluster.name == name), _Cluster())
 
 

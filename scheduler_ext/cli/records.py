@@ -1,7 +1,6 @@
 """The command that brings jobs in."""
 
 import json
-import re
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -9,7 +8,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from scheduler_ext.cli.options import JsonOption, StateOption, refuse_nan
+from scheduler_ext.cli.options import (
+    ColumnsOption,
+    DelimiterOption,
+    JsonOption,
+    StateOption,
+    TimezoneOption,
+    reading_hints,
+    refuse_nan,
+)
 from scheduler_ext.cli.terminal import progress_bar
 from scheduler_ext.state import State
 
@@ -28,18 +35,9 @@ def ingest_jobs(
             help="Exports or job logs; - is standard input. Default: live accounting.",
         ),
     ] = None,
-    columns: Annotated[
-        str | None,
-        typer.Option(metavar="JobID,...", help="The fields of an export that has no header."),
-    ] = None,
-    delimiter: Annotated[
-        str | None,
-        typer.Option(metavar="TEXT", help="What separates fields, if it cannot be told."),
-    ] = None,
-    timezone: Annotated[
-        str | None,
-        typer.Option(metavar="ZONE", help="Where the export was made, such as Europe/Paris."),
-    ] = None,
+    columns: ColumnsOption = None,
+    delimiter: DelimiterOption = None,
+    timezone: TimezoneOption = None,
     days: Annotated[
         float | None,
         typer.Option(
@@ -56,17 +54,15 @@ def ingest_jobs(
     folder: StateOption = None,
 ) -> None:
     """Store Slurm's accounting since last time, or the jobs in files."""
-    if (days is not None or recent) if files else (columns or delimiter or timezone):
-        raise typer.BadParameter(
-            "--columns, --delimiter and --timezone go with files; --days and --recent go without"
-        )
+    if files and (days is not None or recent):
+        raise typer.BadParameter("--days and --recent go without files")
+    hints = reading_hints(files, columns, delimiter, timezone)
     import ingest
 
     state = State(folder)
     store = state.store()
     with progress_bar("Reading") as progress:
         if files:
-            hints = ingest.Hints(re.findall(r"[^,|\s]+", columns or ""), delimiter, timezone)
             done = ingest.ingest_files(store, files, hints, progress=progress)
         else:
             done = ingest.ingest_live(
