@@ -29,6 +29,8 @@ _IDLE_EFFICIENCY = 0.4  # below this, fewer cores are suggested
 _DEVIATIONS = np.linspace(-8, 24, 321)  # the grid of the memory curve
 
 _PAST_EFFICIENCIES = tuple(column(f"{key}_mean_efficiency") for key in ("user", "kind", "exact"))
+_KIND_ENDED = column("kind_ended")
+_KIND_EFFICIENCY = column("kind_mean_efficiency")
 _CPUS = column("cpus")
 _STEM_COMPLETED = column("stem_completed")
 _REAL_RUNS = column("real_runs")
@@ -104,7 +106,11 @@ def advise_usage(
         write_memory_curve(usage, attended, surviving)
         surviving = np.minimum(surviving / _RISK_SEEN, 1)
     cpus = np.rint(np.exp(features[_CPUS]))
-    if features[_STEM_COMPLETED] and out.cpu_efficiency <= _IDLE_EFFICIENCY:
+    # Other jobs' efficiency is no ground for telling this one to give up cores.
+    is_measured = not np.isnan(features[_KIND_EFFICIENCY])
+    if features[_KIND_ENDED] and not is_measured:
+        out.cpu_efficiency = np.nan
+    if features[_STEM_COMPLETED] and is_measured and out.cpu_efficiency <= _IDLE_EFFICIENCY:
         enough = max(np.ceil(GROWTH * cpus * out.cpu_efficiency), 1)
         out.cpus = enough if enough < cpus else np.nan
 

@@ -24,7 +24,7 @@ RUN = np.dtype(
         ("submit", "f8"),
         ("start", "f8"),
         ("end", "f8"),
-        ("attempt", "u8"),  # a hash of its id and submit time
+        ("attempt", "u8"),  # a hash of its id, submit time and run
         ("log_elapsed", "f4"),
         ("log_limit", "f4"),
         ("log_memory", "f4"),

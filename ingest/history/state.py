@@ -53,7 +53,7 @@ class Described(NamedTuple):
 def attempts(jobs: pd.DataFrame) -> NDArray[np.uint64]:
     """What tells one attempt from every other, the same in every process."""
     hashes = pd.util.hash_pandas_object(jobs[["job_id", "submit"]], index=False, categorize=False)
-    return np.asarray(hashes, np.uint64)
+    return np.asarray(hashes, np.uint64) + jobs.run.fillna(0).to_numpy(np.uint64)
 
 
 def cpu_efficiency(jobs: pd.DataFrame) -> pd.Series:

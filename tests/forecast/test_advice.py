@@ -374,3 +374,14 @@ def test_a_default_name_is_advised_above_every_command_that_ran_in_its_folder():
     assert (alone.suggested_s < 2 * HOUR, alone.suggested_mem_mb < 900) == (True, True)
     mixed = told(joined(long, short), **place)
     assert (mixed.suggested_s > 3 * HOUR, mixed.suggested_mem_mb > 11_000) == (True, True)
+
+
+def test_a_kind_that_was_never_measured_borrows_no_usage_from_its_owners_other_jobs():
+    idle = runs(STEADY, name="other", cpu_s=STEADY, peak_mem_mb=100)
+    found = told(joined(idle, runs(STEADY, first=idle.end.max() + HOUR)))
+    assert (found.cpu_efficiency, found.suggested_cpus, found.suggested_mem_mb) == (None,) * 3
+
+
+def test_each_run_under_one_id_and_submit_time_is_observed():
+    own = runs([HOUR] * 3, job_id="7", submit=END, run=[np.nan, 1, 2])
+    assert len(told(own).similar) == 3
