@@ -8,7 +8,7 @@ import pandas as pd
 
 # A record gives this for a figure that it shows to be wrong, so that it replaces a stored one.
 UNMEASURED = -1.0
-_THREADS_A_CPU = 2  # where Slurm counts cores as CPUs, a job may use both threads of each
+_CPU_TOLERANCE = 1.05  # CPU time is counted by other clocks than elapsed time
 _ROUNDING_S = 1  # Slurm records whole seconds
 # No node comes near these, and a counter that has wrapped round lies far beyond them.
 _MOST_CPUS_A_NODE = 2**16
@@ -22,7 +22,7 @@ def without_impossible_usage(jobs: pd.DataFrame) -> pd.DataFrame:
     cpus = jobs.allocated_cpus.fillna(jobs.cpus)
     nodes = jobs.nodes.fillna(cpus).fillna(1)
     ceilings = {
-        "cpu_s": cpus.fillna(nodes * _MOST_CPUS_A_NODE) * _THREADS_A_CPU * longest_s,
+        "cpu_s": cpus.fillna(nodes * _MOST_CPUS_A_NODE) * _CPU_TOLERANCE * longest_s,
         "peak_mem_mb": _MOST_MB_A_NODE,
         "peak_gpu_utilisation": 1,
         "energy_j": nodes * _MOST_WATTS_A_NODE * longest_s,

@@ -112,6 +112,8 @@ def _stretches_that_differ(repeats: pd.DataFrame, keys: pd.Series) -> list[list[
             "state": repeats.state,
             "has_ended": has_ended,
             "is_window": repeats.window_end.notna(),
+            "user": repeats.user.fillna(""),
+            "name": repeats["name"].fillna(""),
         }
     )
     moments = pd.DataFrame({"start": repeats.start, "end": repeats.end.where(has_ended)})

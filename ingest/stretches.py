@@ -22,6 +22,8 @@ class Stretch:
     state: str
     has_ended: bool
     is_window: bool  # it is known to be cut from a run, or was put together from such windows
+    user: str  # this and the name are empty where the record has none
+    name: str
 
     @property
     def is_glimpse(self) -> bool:
@@ -35,7 +37,7 @@ class Stretch:
 
 def as_runs(stretches: list[Stretch]) -> list[Stretch]:
     """One stretch for each run, by start."""
-    runs = _sweep(stretches, lambda earlier, later: earlier.start == later.start)
+    runs = _sweep(stretches, _start_one_run)
     # A join can show that two others, which had nothing in common, belong together too.
     while len(fewer := _sweep(runs, _are_one_run)) < len(runs):
         runs = fewer
@@ -44,7 +46,7 @@ def as_runs(stretches: list[Stretch]) -> list[Stretch]:
 
 def _sweep(stretches: list[Stretch], belong: Callable[[Stretch, Stretch], bool]) -> list[Stretch]:
     runs: list[Stretch] = []
-    for stretch in sorted(stretches, key=lambda stretch: stretch.start):
+    for stretch in sorted(stretches, key=lambda stretch: (stretch.start, stretch.until)):
         for place in reversed(range(len(runs))[-_RUNS_COMPARED:]):
             if belong(runs[place], stretch):
                 runs[place] = _joined(runs[place], stretch)
@@ -54,7 +56,24 @@ def _sweep(stretches: list[Stretch], belong: Callable[[Stretch, Stretch], bool])
     return runs
 
 
+def _start_one_run(earlier: Stretch, later: Stretch) -> bool:
+    """Runs may start in the same second, as an array's tasks do. Their ends tell them apart."""
+    if earlier.start != later.start:
+        return False
+    is_final = earlier.has_ended and earlier.state != "RESIZING"
+    return not (is_final and later.has_ended) or earlier.until == later.until
+
+
+def _are_of_other_jobs(earlier: Stretch, later: Stretch) -> bool:
+    """A job may be renamed until it has ended."""
+    labels = (earlier.user, later.user), (earlier.name, later.name)
+    differ = any(one and other and one != other for one, other in labels)
+    return differ and earlier.has_ended and later.has_ended
+
+
 def _are_one_run(earlier: Stretch, later: Stretch) -> bool:
+    if _are_of_other_jobs(earlier, later):
+        return False
     if later.start < earlier.until and (earlier.is_window or later.is_window):
         return True
     if not earlier.has_ended:

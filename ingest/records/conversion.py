@@ -13,7 +13,8 @@ from ingest.jobs import USAGE_COLUMNS, job_table
 from ingest.records import job_ids
 from ingest.records.cells import Cells, Mask, Numbers, as_mask, first_known, positive
 from ingest.records.clock import MOMENTS, Clock
-from ingest.records.steps import Granted, allocated, node_counts
+from ingest.records.nodes_measured import nodes_by_batch_step
+from ingest.records.steps import Granted, Owners, allocated, node_counts
 from ingest.records.usage import usage_figures
 from ingest.tally import Tally
 from ingest.workflow_steps import rule_comments
@@ -71,8 +72,9 @@ def _jobs(cells: Cells, clock: Clock, tally: Tally) -> pd.DataFrame:
         tally.reject("steps without their job", orphans[0].as_py(), len(orphans))
         is_step[is_step], owners = owners >= 0, owners[owners >= 0]
     tally.steps += len(owners)
-    granted = _granted(records, columns)
-    columns |= usage_figures(records, cells.where(is_step), owners, granted, clock)
+    steps = cells.where(is_step)
+    granted = _granted(records, steps, owners, columns)
+    columns |= usage_figures(records, steps, owners, granted, clock)
     jobs = pa.table(columns).to_pandas()
     jobs.loc[jobs.end.isna(), USAGE_COLUMNS] = np.nan
     jobs.loc[jobs.start.isna(), "allocated_cpus"] = np.nan
@@ -225,12 +227,15 @@ def _resources(records: Cells) -> dict[str, Numbers]:
     }  # fmt: skip
 
 
-def _granted(records: Cells, columns: dict[str, Numbers]) -> Granted:
+def _granted(records: Cells, steps: Cells, owners: Owners, columns: dict[str, Numbers]) -> Granted:
+    cpus = first_known(columns["allocated_cpus"], columns["cpus"])
     nodes = first_known(node_counts(records), columns["nodes"])
+    if np.isnan(nodes).any():
+        nodes = first_known(nodes, nodes_by_batch_step(steps, owners, cpus))
     allocated_mb = records.tres("AllocTRES", "mem", spellings.memory_mb)
     return Granted(
-        cpus=first_known(columns["allocated_cpus"], columns["cpus"]),
-        nodes=np.nan_to_num(nodes, nan=1),
+        cpus=cpus,
+        nodes=nodes,
         memory_mb=np.fmax(allocated_mb, columns["mem_mb"]),
         gpus=columns["gpus"],
         elapsed_s=columns["elapsed_s"],

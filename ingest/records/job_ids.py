@@ -23,10 +23,11 @@ def are_steps(records: Cells) -> Mask:
 
 
 def with_whole_ids(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """Give each batch a JobID, and undo what pandas does to numbers: job 101 becomes `101.0`.
+    """Give each batch a JobID, and undo what programs do to ids that look like numbers.
 
-    That is also the id of the job's first step. So a record is taken for a job only if there is no
-    job 101 in its batch or just before it, and if it has a field that sacct leaves blank on steps.
+    pandas writes job 101 as `101.0`, which is the id of its first step, and a spreadsheet writes
+    that step as `101`. The fields that sacct leaves blank on steps tell which of the two a record
+    is, together with whether there is a job 101 in its batch or just before it.
     """
     last_job = pa.array([], pa.string())
     for batch in batches:
@@ -34,25 +35,31 @@ def with_whole_ids(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
             batch = batch.rename_columns({"JobIDRaw": "JobID"})
         records = Cells(batch)
         ids = records.text("JobID")
-        is_job = _are_jobs_with_decimals(records)
-        plain_ids = pa.concat_arrays([last_job, ids.filter(pc.ascii_is_decimal(ids))])
-        last_job = plain_ids[-1:]
-        if is_job.any():
+        is_plain = as_mask(pc.ascii_is_decimal(ids))
+        is_decimal = records.matches("JobID", rf"^\d+{_DECIMAL_ZEROS}")
+        is_filled = _have_fields_of_jobs(records)
+        if is_filled is None:  # an export with steps has other ids too: those of its jobs
+            is_filled = is_plain | is_decimal.all()
+        job_ids = pa.concat_arrays([last_job, ids.filter(is_plain & is_filled)])
+        last_job = job_ids[-1:]
+        may_be_job = is_decimal & is_filled
+        may_be_step = is_plain & ~is_filled
+        if (may_be_job | may_be_step).any():
             whole_ids = pc.replace_substring_regex(ids, _DECIMAL_ZEROS, "")
-            is_job &= ~as_mask(pc.is_in(whole_ids, plain_ids))
-            place = batch.column_names.index("JobID")
-            batch = batch.set_column(place, "JobID", pc.if_else(is_job, whole_ids, ids))
+            has_job = as_mask(pc.is_in(whole_ids, job_ids))
+            step_ids = pc.binary_join_element_wise(ids, "0", ".")
+            ids = pc.if_else(may_be_job & ~has_job, whole_ids, ids)
+            ids = pc.if_else(may_be_step & has_job, step_ids, ids)
+            batch = batch.set_column(batch.column_names.index("JobID"), "JobID", ids)
         yield batch
 
 
-def _are_jobs_with_decimals(records: Cells) -> Mask:
-    is_decimal = records.matches("JobID", rf"^\d+{_DECIMAL_ZEROS}")
+def _have_fields_of_jobs(records: Cells) -> Mask | None:
+    """None if the export has no field that tells."""
     for names in (_BLANK_ON_STEPS, _LIMITS):
         if present := [name for name in names if name in records]:
-            filled = [as_mask(records.text(name).is_valid()) for name in present]
-            return is_decimal & np.any(filled, axis=0)
-    # An export with steps has other ids too: those of its jobs.
-    return is_decimal & is_decimal.all()
+            return np.any([as_mask(records.text(name).is_valid()) for name in present], axis=0)
+    return None
 
 
 def owners_of_steps(ids: pa.Array, is_step: Mask) -> Owners:

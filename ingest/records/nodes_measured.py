@@ -24,17 +24,26 @@ def exceeds_one_node(cpu_s: Numbers, granted: Granted) -> Mask:
     return cpu_s > (1 + _CHORE_SHARE) * one_node_s
 
 
+def nodes_by_batch_step(steps: Cells, owners: Owners, cpus: Numbers) -> Numbers:
+    """For exports that count no nodes. The batch step has the CPUs of the first node alone."""
+    step_cpus = usage.allocated(steps, "cpu", "AllocCPUS", "NCPUS")
+    batch_cpus = np.where(steps.matches("JobID", r"\.batch"), step_cpus, np.nan)
+    return np.fmax(np.ceil(cpus / usage.most_by_job(batch_cpus, owners, len(cpus))), 1)
+
+
 def steps_cover_nodes(steps: Cells, owners: Owners, granted: Granted, clock: Clock) -> Mask:
     """For each job, whether steps that did its work reached as many nodes as it had."""
     jobs = len(granted.nodes)
     cpu_s = usage.cpu_seconds(steps)
     chore_s = _CHORE_SHARE * granted.elapsed_s[owners]
     is_busy = cpu_s > chore_s + _ROUNDING_S
-    is_extern = steps.matches("JobID", r"\.e")
+    is_extern = steps.matches("JobID", r"\.[e+]")  # a name that sacct cut off may be this one
     is_script = steps.matches("JobID", r"\.[a-z]") & ~is_extern
     has_figures = (cpu_s > 0) | (usage.largest_task_mb(steps) > 0)
-    # The extern step spans every node, but holds work only if pam_slurm_adopt put it there.
-    is_launched = np.where(is_extern, is_busy, has_figures & ~is_script)
+    # The extern step spans every node, but holds work only if pam_slurm_adopt put it there. Even
+    # then, that may be the work of one node.
+    is_spread = exceeds_one_node(usage.sum_by_job(cpu_s, owners, jobs), granted)[owners]
+    is_launched = np.where(is_extern, is_busy & is_spread, has_figures & ~is_script)
 
     nodes = first_known(usage.node_counts(steps), granted.nodes[owners])
     with np.errstate(divide="ignore"):

@@ -36,6 +36,18 @@ def test_runs_that_share_an_id_and_a_submit_time_are_all_stored(url, saved, monk
     assert ingest.ingest_files(store, CASES / "same_id.psv").added.unchanged == store.count() == 3
 
 
+def test_runs_that_start_in_one_second_are_told_apart_by_their_ends(store, saved):
+    path = saved(export(*(stretch(0, end_s) for end_s in range(300, 100, -1))))
+    assert ingest.ingest_files(store, path).added == Added(200, 0)
+    assert ingest.ingest_files(store, path).added.unchanged == store.count() == 200
+
+
+@pytest.mark.parametrize("field", ["User", "JobName"])
+def test_runs_of_different_jobs_are_not_taken_for_windows(read, field):
+    records = stretch(0, 600, **{field: "a"}), stretch(600, 900, **{field: "b"})
+    assert read(export(*records)).jobs.elapsed_s.tolist() == [600, 300]
+
+
 def test_a_run_that_goes_on_is_completed_beside_others_of_its_id(store, saved):
     running = {"Start": T0 + 50, "End": "Unknown", "State": "RUNNING", "ElapsedRaw": 20}
     for record in WAITING, stretch(0, 600), running, stretch(50, 90, "FAILED"), running, WAITING:
@@ -110,6 +122,8 @@ def test_ids_that_became_decimals_are_jobs():
     [
         ([{"JobID": "7"}, {"JobID": "7.0"}], ["7"], 1),
         ([{"JobID": "7.0"}, {"JobID": "7.0", "User": ""}, {"JobID": "7.1", "User": ""}], ["7"], 2),
+        ([{"JobID": "7"}, {"JobID": "7.batch"}, {"JobID": "7", "User": ""}], ["7"], 2),
+        ([{"JobID": "6"}, {"JobID": "7", "User": ""}], ["6", "7"], 0),
         ([{"JobID": "6"}, {"JobID": "7.0"}, {"JobID": "8,00"}], ["6", "7", "8"], 0),
         ([{"JobID": "6"}, {"JobID": "7.0", "User": ""}], ["6"], 0),
         ([{"JobID": "7.0", "User": None, "Timelimit": None}, {"JobID": "8.0"}], ["7", "8"], 0),

@@ -30,6 +30,8 @@ HOSTNAME = step("0", "00:00.020", "2M", nodes=4, end_s=1)
 SEEN_IN_PART = {
     "launched by ssh": [BUSY_SCRIPT],
     "an extern step that holds nothing": [BUSY_SCRIPT, IDLE_EXTERN],
+    "an extern step that holds one node's work": [IDLE_SCRIPT, step("extern", 28_000, nodes=4)],
+    "steps whose names sacct cut off": [step("+", 28_000), step("+", 0, "1M", nodes=4)],
     "srun hostname": [BUSY_SCRIPT, IDLE_EXTERN, HOSTNAME],
     "srun hostname from an idle script": [IDLE_SCRIPT, HOSTNAME],
     "files staged for a minute": [BUSY_SCRIPT, step("0", 200, nodes=4, end_s=60)],
@@ -82,6 +84,14 @@ def test_a_list_of_nodes_shows_how_many_a_job_had(read):
     assert usage(read(export(job, script, launched, base=SPREAD)))[0] == 112_000
 
 
+def test_without_node_counts_the_batch_steps_cpus_show_that_a_job_had_several(read):
+    job = {"NNodes": None, "NCPUS": 32}
+    assert usage(read(export(job, BUSY_SCRIPT | job | {"NCPUS": 8}, base=SPREAD))) == approx(
+        nan, nan
+    )
+    assert usage(read(export(job, BUSY_SCRIPT | job, base=SPREAD))) == approx(28_000, 1024)
+
+
 @pytest.mark.parametrize(("cpu_s", "expected"), [(28_000, nan), (90_000, 90_000)])
 def test_without_steps_only_more_than_one_nodes_cpu_time_is_trusted(read, cpu_s, expected):
     assert usage(read(export({"TotalCPU": cpu_s}, base=SPREAD))) == approx(expected, nan)
@@ -117,8 +127,8 @@ def test_cpu_time_may_be_in_the_tres_usage_alone():
         ("00:00.010", "03:00:00", 10_800),  # killed, so that no parent collected its CPU time
         ("03:00:00", "213503982334-14:25:51", 10_800),
         ("00:00:00", "00:00:00", nan),
-        ("07:59:00", "", 28_740),  # on both threads of each core
-        ("09:00:00", "", nan),
+        ("04:05:00", "", 14_700),
+        ("04:30:00", "", nan),
         ("49710-06:28:15", "", nan),
         ("213503982334-14:25:51", "", nan),
     ],
