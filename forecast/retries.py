@@ -12,9 +12,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from forecast.own_runs import FEWEST_RUNS
-
 ATTEMPTS = 3
+FEWEST_RUNS = 3  # that have completed
 _COVERED = 0.95  # of the completed runs, by the first attempt before its room is added
 _ROOM = 1.25
 _GROWTH = 2

@@ -5,8 +5,7 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 
-from forecast.own_runs import FEWEST_RUNS
-from forecast.retries import ATTEMPTS
+from forecast.retries import ATTEMPTS, FEWEST_RUNS
 from ingest.workflow_steps import Engine
 from scheduler_ext.time_text import spoken_time
 from scheduler_ext.workflow.resources import Plan, StepResources

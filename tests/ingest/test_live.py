@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from ingest import Added, Store, WalltimeError, ingest_live
+from ingest import Added, Sacct, Store, Tally, WalltimeError, ingest_live
 from ingest.records.fields import EXPORT_COMMAND
 from tests.ingest.exports import assert_same
 from tests.slurm.cluster import wait_until
@@ -203,7 +203,7 @@ def test_jobs_that_end_while_slurmdbd_is_down_are_caught_up(slurm, store):
 def test_nothing_of_a_truncated_reply_is_stored(slurm_with_a_job, store, tmp_path, fault):
     with pytest.MonkeyPatch.context() as patch:
         put_before_sacct(patch, tmp_path, f'[ $1 = --helpformat ] && exec $real "$@"\n{fault}')
-        with pytest.raises(WalltimeError, match="next ingest"):
+        with pytest.raises(WalltimeError, match="nothing is lost"):
             ingest_live(store, days=0.1)
     assert (store.count(), store.progress().swept_to) == (0, None)
     assert ingest_live(store, days=0.1).added.new
@@ -244,3 +244,21 @@ def test_a_job_that_accounting_has_forgotten_does_not_run_for_ever(slurm, store,
     store.add(ghost)
     ingest_live(store, days=0.1)
     assert stored(store, ["999999"]).state.tolist() == ["VANISHED"] and store.open_jobs().empty
+
+
+def test_a_users_jobs_are_asked_for_in_parts_where_queries_must_be_narrow(
+    slurm, monkeypatch, tmp_path
+):
+    job_ids = finished(slurm, 2)
+    backdate(slurm, job_ids[0], 20)
+    # MaxQueryTimeRange does not bind root, so this says what sacct then says to others.
+    script = r"""for word; do case $word in
+        --starttime=uts*) since=${word#*uts} ;;
+        --endtime=uts*) until=${word#*uts} ;;
+    esac; done
+    [ $((${until:-0} - ${since:-0})) -le 604800 ] && exec $real "$@"
+    echo 'sacct: error: Too wide of a date range in query' >&2; exit 95"""
+    put_before_sacct(monkeypatch, tmp_path, script)
+    now = time.time()
+    batches = Sacct().ended_of_user("sbxalice", now - 30 * DAY_S, now + 60, Tally())
+    assert set(job_ids) <= {job_id for jobs in batches for job_id in jobs.job_id}

@@ -204,3 +204,12 @@ def test_one_of_two_clusters_must_be_picked(walltime, tmp_path, monkeypatch):
     command = "workflow", "snakemake", "--user=ann"
     assert "--cluster-name" in walltime(*command).err
     assert "96 jobs on 'south'" in walltime(*command, "--cluster-name=south").out
+
+
+def test_the_command_loads_no_kernel_since_a_login_node_may_have_nowhere_to_cache_one(trained):
+    command = "-m", "scheduler_ext", "workflow", "snakemake", "--user=ann", f"--state={trained}"
+    done = subprocess.run(
+        [sys.executable, "-Ximporttime", *command], capture_output=True, text=True
+    )
+    assert "set-resources" in done.stdout
+    assert " numba\n" not in done.stderr
