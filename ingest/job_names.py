@@ -40,7 +40,7 @@ def identify(name: str, comment: str, work_dir: str, user: str) -> Identity:
     if step := step_of(name, comment):
         return Identity(f"{step.engine}\0{step}", f"{step.engine}\0{step.name}", Naming.NAMED)
     stem = name_stem(name)
-    if not is_default_name(name):
+    if not _is_default_name(name):
         naming = Naming.NAMED if any(map(str.isalpha, stem)) else Naming.NAMELESS
         return Identity(name[:_NAME_CHARACTERS], stem, naming)
     folder = work_dir.rstrip("/")
@@ -55,6 +55,6 @@ def name_stem(name: str) -> str:
     return _VARYING.sub("#", name[:_NAME_CHARACTERS].lower())
 
 
-def is_default_name(name: str) -> bool:
+def _is_default_name(name: str) -> bool:
     """Whether Slurm or an engine gave the name, which then says nothing about the job."""
     return bool(_DEFAULT_NAME.fullmatch(name[:_NAME_CHARACTERS]))

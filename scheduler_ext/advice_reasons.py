@@ -4,8 +4,7 @@ import math
 
 from forecast import Forecast, Reason
 from ingest import Request, Wishes
-from ingest.job_names import is_default_name
-from ingest.workflow_steps import step_of
+from ingest.job_names import Naming, identify
 from scheduler_ext.time_text import spoken_time
 
 _WORDS = {
@@ -47,7 +46,8 @@ def reason_in_words(request: Request, forecast: Forecast) -> str:
 
 
 def _goes_by_folder(request: Request) -> bool:
-    return is_default_name(request.name) and not step_of(request.name, request.comment)
+    identity = identify(request.name, request.comment, request.work_dir, request.user)
+    return identity.naming is Naming.BY_FOLDER
 
 
 def _spread(forecast: Forecast) -> str:

@@ -95,12 +95,13 @@ def ask_through_sbatch(arguments: Sequence[str], comment: str = "") -> ServiceAn
 
 def may_have_hook() -> bool:
     """Return False if slurmctld runs no job_submit.lua at all. Users cannot see into one."""
+    from scheduler_ext.slurm.site import read_settings  # late, since `suggest` seldom needs it
+
     try:
-        listing = run_slurm("scontrol", "show", "config").stdout
+        plugins = read_settings().get("JobSubmitPlugins")
     except WalltimeError:
         return True
-    plugins = re.search(r"^JobSubmitPlugins *= *(.*)", listing, re.MULTILINE)
-    return not plugins or "lua" in plugins[1]
+    return plugins is None or "lua" in plugins
 
 
 def _complaints(stderr: str) -> str:

@@ -14,7 +14,7 @@ SCRIPT = "#!/bin/sh\n#SBATCH -J quick -t 2:00:00\n"
 # Python and the checkout may lie where the cluster's users cannot read, so a first call, which
 # fails before it asks Slurm, does the imports as root.
 AS_USER = """
-import os, typer.testing
+import os, typer.testing, scheduler_ext.slurm.site
 from scheduler_ext.cli import app, main
 typer.testing.CliRunner().invoke(app, ["suggest", "--time=never"])
 os.setgroups([])
