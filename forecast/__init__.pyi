@@ -3,6 +3,7 @@ from .answers import Option as Option
 from .answers import PastJob as PastJob
 from .answers import Reason as Reason
 from .answers import Verdict as Verdict
+from .answers import Wait as Wait
 from .evaluation import Evaluation as Evaluation
 from .evaluation import MethodScores as MethodScores
 from .evaluation import evaluate as evaluate

@@ -69,6 +69,14 @@ VERDICTS = {
 
 
 @dataclass(frozen=True, slots=True)
+class Wait:
+    """How much longer a job will wait. That of a held or dependent job counts from its release."""
+
+    typical_s: float  # half of such jobs have started by then
+    latest_s: float  # nine in ten have
+
+
+@dataclass(frozen=True, slots=True)
 class Option:
     """A time limit that the job's owner could ask for, and its chance of being too short."""
 
