@@ -1,6 +1,6 @@
 """Forecasts for past jobs, each made with only what was known when the job was submitted."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from forecast import outlook
-from forecast.advice import advise
+from forecast.advice import Advice, advise
 from forecast.answers import VERDICTS, Reason
 from forecast.limits import OPTION_RISKS
 from forecast.model import Model
@@ -17,6 +17,7 @@ from forecast.settings import Settings
 from forecast.training import Progress, fit_model
 from ingest import History
 from ingest.history import events, keys
+from ingest.history.arrays import HistoryArrays
 
 PERCENTS = (10, 30, 50, 70, 90, 95, 99)
 HELD_COLUMNS = [f"held_q{percent}" for percent in PERCENTS]
@@ -45,8 +46,20 @@ class _Walk:
 
     def advance(self, moment: float) -> None:
         """Record all that happened before `moment`."""
+        self._record(self.history.arrays, moment)
+
+    def skip_to(self, moment: float) -> None:
+        """As `advance`, but without describing the jobs, which is most of its cost.
+
+        Those jobs can then be neither served nor learned from.
+        """
+        arrays = self.history.arrays
+        no_features = arrays.at_submit[:0]
+        self._record(arrays._replace(at_submit=no_features, at_start=no_features), moment)
+
+    def _record(self, arrays: HistoryArrays, moment: float) -> None:
         stop = int(np.searchsorted(self._moments, moment))
-        events.record_events(self.history.arrays, self._events[self._recorded : stop])
+        events.record_events(arrays, self._events[self._recorded : stop])
         self._recorded = max(stop, self._recorded)
 
     def serve(self, model: Model | None, rows: slice) -> pd.DataFrame:
@@ -54,7 +67,7 @@ class _Walk:
         self.advance(np.nextafter(self.submits[rows].max(initial=-np.inf), np.inf))
         requests = self.history.arrays.requests[rows]
         features = self.history.arrays.at_submit[rows]
-        outlooks, time, usage = advise(model, features, requests, self._settings)
+        outlooks, time, usage = _advise_alike_once(model, features, requests, self._settings)
         table = {"job_id": self._jobs.job_id.array[rows], "suggested_s": time["suggested_s"]}
         for name, percent in zip(HELD_COLUMNS, PERCENTS, strict=True):
             table[name] = outlooks[:, percent - 1].copy()
@@ -74,6 +87,23 @@ class _Walk:
             offers_s = time["options_s"][:, OPTION_RISKS.index(risk)]
             table[name] = np.where(np.isnan(offers_s), requests[:, keys.LIMIT], offers_s)
         return pd.DataFrame(table, self._jobs.index[rows])
+
+
+def _advise_alike_once(
+    model: Model | None,
+    features: NDArray[np.float32],
+    requests: NDArray[np.float64],
+    settings: Settings,
+) -> Advice:
+    """As `advise`, but a job that repeats the one before, as an array's tasks do, copies it."""
+    is_new = np.zeros(len(features), bool)
+    is_new[:1] = True
+    for values in features, requests:
+        bits = values.view(np.uint32)  # NaN would differ from itself
+        is_new[1:] |= (bits[1:] != bits[:-1]).any(axis=1)
+    advice = advise(model, features[is_new], requests[is_new], settings)
+    originals = is_new.cumsum() - 1
+    return Advice._make(part[originals] for part in advice)
 
 
 def walk_forward(
@@ -103,11 +133,13 @@ def walk_forward(
 
 
 def forecast_since(
-    model: Model, jobs: pd.DataFrame, since: float, settings: Settings
-) -> pd.DataFrame:
-    """As `walk_forward`, by one model, for the jobs submitted at or after `since`."""
+    models: Sequence[Model], jobs: pd.DataFrame, since: float, settings: Settings
+) -> list[pd.DataFrame]:
+    """As `walk_forward`, one table for each model, of the jobs submitted at or after `since`."""
     walk = _Walk(jobs, settings)
-    return walk.serve(model, slice(int(np.searchsorted(walk.submits, since)), len(jobs)))
+    walk.skip_to(since)
+    rows = slice(int(np.searchsorted(walk.submits, since)), len(jobs))
+    return [walk.serve(model, rows) for model in models]
 
 
 def periods_of(submits: NDArray[np.float64], refit_days: float) -> Iterator[tuple[int, int]]:

@@ -52,8 +52,10 @@ def check_candidate(
         return Check(version), None
 
     since = math.nextafter(cut, math.inf)
-    ours = forecast.forecast_since(candidate, jobs, since, settings)
-    rivals = forecast.forecast_since(rival, jobs, since, settings) if rival else None
+    models = [candidate, rival] if rival else [candidate]
+    forecasts = forecast.forecast_since(models, jobs, since, settings)
+    ours = forecasts[0]
+    rivals = forecasts[1] if rival else None
     return judge(jobs.loc[ours.index], ours, rivals, version, settings.risk), candidate
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from forecast import evaluate, score_forecasts, train, walk_forward
+from forecast import evaluate, forecast_since, score_forecasts, train, walk_forward
 from forecast.walk import HELD_COLUMNS
 from tests.forecast.histories import DAY, END, HOUR, SETTINGS, as_known_at, cluster, runs
 
@@ -44,6 +44,18 @@ def test_a_model_is_the_same_on_any_number_of_threads_and_whatever_came_later():
     other = train(as_known_at(cluster().jobs, moment), replace(SETTINGS, threads=3), moment)
     for part in "arrays", "usage", "calibration":
         np.testing.assert_equal(getattr(one, part), getattr(other, part))
+
+
+def test_forecasts_since_a_moment_are_those_of_the_whole_walk():
+    jobs = cluster().jobs
+    served = []
+    whole = walk_forward(jobs, SETTINGS, 14, after_period=lambda *both: served.append(both))
+    periods, models = zip(*served[1:3], strict=True)
+    tables = forecast_since(models, jobs, periods[0].now, SETTINGS)
+    for period, table in zip(periods, tables, strict=True):
+        expected = whole[period.jobs]
+        assert table.index[0] == periods[0].jobs.start
+        pd.testing.assert_frame_equal(table.loc[expected.index], expected, check_exact=True)
 
 
 def test_the_request_stands_before_the_first_model(evaluation):
