@@ -1,6 +1,7 @@
 """A model with a history that keeps up with the cluster: what answers a question."""
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -9,7 +10,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 from forecast.advice import advise
-from forecast.answers import Forecast, Option, PastJob, Reason
+from forecast.answers import Forecast, Option, PastJob, Reason, Wait
 from forecast.bulk import held_outlooks
 from forecast.kernel import blank_model_arrays
 from forecast.model import Model
@@ -106,11 +107,20 @@ class Forecaster:
             similar=() if reason is Reason.UNKNOWN_SCRIPT else self._similar(job),
         )
 
-    def outlooks(self, jobs: pd.DataFrame, now: float) -> NDArray[np.float32]:
-        """(jobs, OUTLOOK_WIDTH) for waiting jobs, as of now. New ones are observed first."""
+    def numbers(self, jobs: pd.DataFrame) -> NDArray[np.int64]:
+        """Return each job's number in the history. New ones are observed first."""
         ids = attempts(jobs)
         self.observe(jobs[self._numbers_of(ids) < 0])
-        features = _describe_jobs(self._history.arrays, self._numbers_of(ids), float(now))
+        return self._numbers_of(ids)
+
+    def waits(self, numbers: Sequence[int], now: float) -> list[Wait | None]:
+        """Return how much longer each of these jobs will wait, or None where it cannot be said."""
+        return [None for _ in numbers]
+
+    def outlooks(self, jobs: pd.DataFrame, now: float) -> NDArray[np.float32]:
+        """(jobs, OUTLOOK_WIDTH) for waiting jobs, as of now. New ones are observed first."""
+        numbers = self.numbers(jobs)
+        features = _describe_jobs(self._history.arrays, numbers, float(now))
         limits_s = jobs.limit_s.where(jobs.limit_s > 0).to_numpy()
         arrays = self.model.arrays if self.model else blank_model_arrays()
         return held_outlooks(arrays, features, limits_s, self._settings.workers)

@@ -57,6 +57,7 @@ def tell_story(folder: Path, say: Callable[[str], None], heading: Callable[[str]
     owner = jobs.user[jobs.comment.str.startswith(RULE_PREFIX, na=False)].iloc[0]
     show("And each step of a workflow?", "workflow", "snakemake", "--user", owner)
     show(f"{_NEW_DAYS} days later: the line for cron", "nightly", _LAST_DAYS, "-v", "--no-report")
+    show("When will a user's jobs start and end?", "jobs", "--user", _user_in_queue(jobs))
     show("The models, with a way back", "models")
     report = "report", "--cluster", _CLUSTER, "--output", "report.html"
     show("Was the advice true, and what would the queue gain?", *report)
@@ -90,6 +91,12 @@ def _started(
         except BaseException:
             command.terminate()
             raise
+
+
+def _user_in_queue(jobs: pd.DataFrame) -> str:
+    """Return a user whose jobs are in the most phases, of waiting, running and ended."""
+    phases = jobs.state.where(jobs.end.isna(), "ended")
+    return str(phases.groupby(jobs.user).nunique().idxmax())
 
 
 def _write_script(jobs: pd.DataFrame, path: Path) -> str:

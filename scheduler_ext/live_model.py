@@ -4,8 +4,9 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -38,6 +39,7 @@ class ModelSnapshot:
     forecaster: Forecaster | None = None  # None until there is a model, and the store is read
     trained_at: float = math.nan
     record: RiskRecord = field(default_factory=RiskRecord)  # of recent advice
+    numbers: Mapping[str, int] = field(default_factory=dict)  # of waiting jobs, by id in the queue
 
     def unusable(self, now: float) -> str:
         """Why every job must be left unchanged, or ""."""
@@ -58,6 +60,14 @@ class ModelSnapshot:
         return ""
 
 
+class _Observed(NamedTuple):
+    """A waiting job, as the history was last told of it."""
+
+    number: int
+    submit: float
+    is_eligible: bool
+
+
 class LiveModel:
     def __init__(self, state: State, log: DecisionLog) -> None:
         self._state, self._decisions, self._models = state, log, state.models()
@@ -70,6 +80,8 @@ class LiveModel:
         self._built_at = -math.inf
         self._revision = self._count = 0
         self._outlooks: dict[tuple, NDArray[np.float32]] = {}
+        self._observed: dict[str, _Observed] = {}  # by id in the queue
+        self._numbers: dict[str, int] = {}
         self._kinds: dict[int, int] = {}  # of the jobs in the queue, by family
         self._news: set[int] = set()  # kinds of job of which one has just ended
         self._refreshed_at = -math.inf
@@ -79,7 +91,9 @@ class LiveModel:
         if not (self._forecaster and self._model):
             return ModelSnapshot(config)
         record = self._forecaster.risk_record()
-        return ModelSnapshot(config, self._forecaster, self._model.trained_at, record)
+        return ModelSnapshot(
+            config, self._forecaster, self._model.trained_at, record, self._numbers
+        )
 
     def follow_promotions(self) -> None:
         """One that cannot be loaded raises, and the last good one goes on serving."""
@@ -107,6 +121,38 @@ class LiveModel:
             self._rebuild(settings)
             self._built_from, self._built_at = source, time.monotonic()
 
+    def follow_queue(self, jobs: Sequence[QueuedJob], site: Site, now: float) -> None:
+        """Tell the history of each waiting job that is new, or was held or released.
+
+        Accounting would tell it a minute later, and tells nothing of a job while it is held.
+        """
+        if not self._forecaster:
+            return
+        observed = {}
+        due = []
+        changed_ids = set()
+        for job in jobs:
+            if not job.waiting:
+                continue
+            before = self._observed.get(job.job_id)
+            if not before or before.submit != job.submit:
+                due.append(job)
+            elif before.is_eligible != (job.eligible <= now):
+                due.append(job)
+                changed_ids.add(first_task(job.job_id))
+            else:
+                observed[job.job_id] = before
+        if due:
+            table = as_requested(as_job_table(due, jobs, site, now), self._decisions)
+            self._forecaster.observe(table[table["job_id"].isin(changed_ids)])
+            numbers = self._forecaster.numbers(table).tolist()
+            by_id = dict(zip(table["job_id"].tolist(), numbers, strict=True))
+            for job in due:
+                number = by_id[first_task(job.job_id)]
+                observed[job.job_id] = _Observed(number, job.submit, job.eligible <= now)
+        self._observed = observed
+        self._numbers = {job_id: one.number for job_id, one in observed.items()}
+
     def outlooks(
         self, jobs: Sequence[QueuedJob], site: Site, now: float, refresh_s: float
     ) -> NDArray[np.float32]:
@@ -128,7 +174,7 @@ class LiveModel:
             if key not in known or kinds.get(job.family) in news
         }
         if due:
-            table = as_job_table(list(due.values()), jobs, site)
+            table = as_job_table(list(due.values()), jobs, site, now)
             fresh = self._forecaster.outlooks(as_requested(table, self._decisions), now)
             by_id = dict(zip(table["job_id"], map(np.copy, fresh), strict=True))
             known = known | {key: by_id[key[0]] for key in due}
@@ -170,8 +216,7 @@ class LiveModel:
     def _rebuild(self, settings: Settings) -> None:
         store = self._state.store()
         revision, count = store.revision(), store.count()
-        window = replace(settings, window_jobs=min(settings.window_jobs, HISTORY_JOBS))
-        jobs = training_window(store, window)
+        jobs = history_window(store, settings)
         forecaster = Forecaster(self._model, jobs, settings)
         del jobs
         pa.default_memory_pool().release_unused()
@@ -180,29 +225,35 @@ class LiveModel:
         self._count = count
         self._kinds.clear()
         self._outlooks.clear()
+        self._observed = {}
+        self._numbers = {}
 
 
-def as_job_table(jobs: Sequence[QueuedJob], queue: Sequence[QueuedJob], site: Site) -> pd.DataFrame:
-    """Waiting jobs as accounting will show them. The whole queue tells their arrays' sizes."""
+def history_window(store: Store, settings: Settings) -> pd.DataFrame:
+    """Return the stored jobs that answers are made from."""
+    window = replace(settings, window_jobs=min(settings.window_jobs, HISTORY_JOBS))
+    return training_window(store, window)
+
+
+def as_job_table(
+    jobs: Sequence[QueuedJob], queue: Sequence[QueuedJob], site: Site, now: float = math.inf
+) -> pd.DataFrame:
+    """Waiting jobs as accounting will show them. The whole queue tells their arrays' sizes.
+
+    A job whose --begin time lies after `now` has not become eligible yet.
+    """
     sizes = Counter[int]()
     for job in queue:
         sizes[job.family] += job.task_count
     rows = [
-        {
+        job.request_fields()
+        | {
             "job_id": first_task(job.job_id),  # accounting will bring an array's other tasks
-            "user": job.user,
-            "account": job.account,
-            "partition": job.partition.partition(",")[0],
-            "name": job.name,
-            "work_dir": job.work_dir,
+            "qos": job.qos.partition(",")[0] or None,
             "comment": as_accounted(job.comment, site) or None,
             "state": job.state,
             "submit": job.submit,
-            "limit_s": job.limit_s,
-            "cpus": job.tres.get("cpu"),
-            "nodes": job.tres.get("node"),
-            "gpus": job.gpus,
-            "mem_mb": job.tres.get("mem"),
+            "eligible": job.eligible if job.eligible <= now else math.nan,
             "array_size": sizes[job.family],
         }
         for job in jobs

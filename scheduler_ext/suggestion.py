@@ -1,7 +1,5 @@
 """`walltime suggest`: from the state folder's own model, or else from the cluster's service."""
 
-import os
-import pwd
 import re
 import shutil
 import time
@@ -10,6 +8,7 @@ from typing import Any
 
 import forecast
 from ingest import WalltimeError
+from scheduler_ext import answer_sources
 from scheduler_ext.hook import login
 from scheduler_ext.sbatch import SbatchCall
 from scheduler_ext.state import State
@@ -38,7 +37,7 @@ class Suggestion:
 
 def suggestion(state: State, call: SbatchCall) -> Suggestion:
     """Advise a job. An error says what is wrong, and what this user can do about it."""
-    is_readable = _is_readable(state)
+    is_readable = answer_sources.is_readable(state)
     if is_readable:
         state = state.for_advice(call.cluster)
     if is_readable and state.promoted_at is not None:
@@ -47,7 +46,7 @@ def suggestion(state: State, call: SbatchCall) -> Suggestion:
         no_model = state.without_model()
         own_model = f"Without the service, {_OWN_MODEL}."
     else:
-        no_model = f"you may not read {state.folder}; name a folder of your own with --state"
+        no_model = answer_sources.not_readable_in_words(state)
         own_model = f"Nor can walltime answer by itself: {no_model}."
     # Unless the job names a cluster, sbatch would ask the service of the one that runs here.
     would_ask_another = is_readable and not call.cluster and state.is_of_another_cluster()
@@ -57,21 +56,6 @@ def suggestion(state: State, call: SbatchCall) -> Suggestion:
         return _from_service(call, own_model)
     except login.NoClusterError as error:
         raise WalltimeError(f"{error}\nNor can walltime answer by itself: {no_model}.") from None
-
-
-def _is_readable(state: State) -> bool:
-    """Whether this user may read the folder's model and store, as far as they exist."""
-    parts = ("", "walltime.toml", "jobs.sqlite", "models", "models/current")
-    for path in (state.folder / part for part in parts):
-        try:
-            path.stat()
-        except PermissionError:
-            return False
-        except FileNotFoundError, NotADirectoryError:
-            continue
-        if not os.access(path, os.R_OK):
-            return False
-    return True
 
 
 def _from_own_model(state: State, call: SbatchCall) -> Suggestion:
@@ -99,19 +83,12 @@ def _from_service(call: SbatchCall, own_model: str) -> Suggestion:
     except login.RefusedError as error:
         raise WalltimeError(_with_look_up(str(error), user)) from None
     except login.UnreachableError as error:
-        raise WalltimeError(
-            f"{error}\nTry again later. `scontrol ping` shows whether slurmctld is up."
-        ) from None
+        raise WalltimeError(answer_sources.no_answer_in_words(error)) from None
     except login.SilenceError as error:
-        if not login.may_have_hook():
-            raise WalltimeError(
-                "this cluster's Slurm does not have walltime's hook, so no service can be asked.\n"
-                f"An administrator can install it with `walltime setup`.\n{own_model}"
-            ) from None
+        raise WalltimeError(f"{answer_sources.no_answer_in_words(error)}\n{own_model}") from None
+    except answer_sources.NotRootError as error:
         raise WalltimeError(
-            f"{error}: it is stopped, busy or not installed.\n"
-            "Your jobs are not affected. Try again in a minute, and then tell your administrator,"
-            f" for whom `walltime doctor` finds the cause.\n{own_model}"
+            f"{error} If --user is your script's own argument, write `--` before it."
         ) from None
     if answer.refusal:
         caveats.append(_with_look_up(f"Slurm would refuse this job:\n{answer.refusal}", user))
@@ -126,7 +103,7 @@ def _from_service(call: SbatchCall, own_model: str) -> Suggestion:
 
 def _ask(call: SbatchCall) -> tuple[login.ServiceAnswer, list[str]]:
     """Return the service's answer, and any caveat about the question that was put."""
-    as_user = _as_user(call.request.user)
+    as_user = answer_sources.as_user(call.request.user)
     caveats = []
     if call.as_typed is not None:
         try:
@@ -135,18 +112,6 @@ def _ask(call: SbatchCall) -> tuple[login.ServiceAnswer, list[str]]:
             # The option may be a plugin's on another cluster, so it must not stop the advice.
             caveats.append(str(error))
     return login.ask_through_sbatch([*as_user, *call.restated], call.request.comment), caveats
-
-
-def _as_user(user: str) -> list[str]:
-    """Return the options that make sbatch ask on this user's behalf."""
-    if user == pwd.getpwuid(os.geteuid()).pw_name:
-        return []
-    if os.geteuid():
-        raise WalltimeError(
-            "only root may ask the cluster about another user's job."
-            " If --user is your script's own argument, write `--` before it."
-        )
-    return [f"--uid={user}"]
 
 
 def _with_look_up(refusal: str, user: str) -> str:

@@ -96,6 +96,16 @@ class Store:
         """Those last seen waiting or running."""
         return self._read(rows.SELECT_JOBS.where(_JOB.end.is_(None)))
 
+    def ran_since(self, moment: float, newest: int, after_revision: int = 0) -> pd.DataFrame:
+        """The jobs that run, or that ended since a moment; at most the `newest` of each.
+
+        Only those that were added or changed after a revision are returned.
+        """
+        changed = rows.SELECT_JOBS.where(_JOB.revision > after_revision).limit(newest)
+        running = changed.where(_JOB.end.is_(None), _JOB.start.is_not(None))
+        ended = changed.where(_JOB.end >= float(moment)).order_by(_JOB.end.desc())
+        return as_whole_runs(job_table(pd.concat([self._read(running), self._read(ended)])))
+
     def submitted_at(self, moments: np.ndarray, cluster: str | None = None) -> pd.DataFrame:
         """The attempts submitted at exactly these moments, on `cluster` or on our own."""
         with self._database.reading() as connection:

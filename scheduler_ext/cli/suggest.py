@@ -1,16 +1,13 @@
 """The command that users run before they submit."""
 
 import json
-import os
-import pwd
-import sys
-from collections.abc import Iterable
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand, TyperOption
 
 from scheduler_ext.cli.options import JsonOption, StateOption
+from scheduler_ext.cli.terminal import remark
 from scheduler_ext.state import State
 
 commands = typer.Typer()
@@ -48,16 +45,12 @@ def suggest(
     folder: StateOption = None,
 ) -> None:
     """Advise a time limit for a job, with the evidence. Submits nothing."""
+    from scheduler_ext.answer_sources import own_user_name
     from scheduler_ext.sbatch import read_sbatch
     from scheduler_ext.suggestion import suggestion
 
-    call = read_sbatch(arguments or (), user or pwd.getpwuid(os.geteuid()).pw_name)
-    _remark(call.remarks)  # first, since they may explain an error
+    call = read_sbatch(arguments or (), user or own_user_name())
+    remark(call.remarks)  # first, since they may explain an error
     found = suggestion(State(), call)
     print(json.dumps(found.fields) if as_json else "\n".join(found.lines))
-    _remark(found.caveats)
-
-
-def _remark(remarks: Iterable[str]) -> None:
-    for remark in remarks:
-        print(f"walltime: {remark}", file=sys.stderr)
+    remark(found.caveats)

@@ -1,8 +1,14 @@
-"""Progress bars and tables."""
+"""Remarks, progress bars and tables."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+
+
+def remark(remarks: Iterable[str]) -> None:
+    """Print on standard error, so that the output stays fit for a program."""
+    for line in remarks:
+        print(f"walltime: {line}", file=sys.stderr)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Decides the reply to one question of the hook: advice, a limit for `auto`, or nothing."""
+"""Decides the reply to one question of the hook: advice, a limit for `auto`, jobs, or nothing."""
 
 import json
 import math
@@ -9,6 +9,7 @@ from typing import NamedTuple
 from forecast import Forecast
 from ingest import WalltimeError
 from ingest.history.keys import kind_of
+from ingest.spellings import as_recorded
 from policies.auto_limits import NOT_ADVISED
 from policies.speaking_up import why_not_worth_saying
 from scheduler_ext.advice_reasons import reason_in_words
@@ -16,9 +17,11 @@ from scheduler_ext.advice_text import advice_json, advice_lines, submit_lines
 from scheduler_ext.config import Config, Stage
 from scheduler_ext.hook import own_time_min
 from scheduler_ext.hook.auto import AutoRules, as_auto_job
+from scheduler_ext.hook.job_lister import JobLister
+from scheduler_ext.hook.job_probe import as_reply_text, job_asked_for
 from scheduler_ext.hook.protocol import Action, Question, Reply
 from scheduler_ext.hook.recent import RecentAdvice
-from scheduler_ext.hook.submission import Submission, resolve
+from scheduler_ext.hook.submission import Submission, number_in, resolve
 from scheduler_ext.journal.marks import Marks
 from scheduler_ext.journal.spool import Answer, AutoJob, LimitEdit, Outcome
 from scheduler_ext.live_model import ModelSnapshot
@@ -53,6 +56,7 @@ class Advisor:
     recent: RecentAdvice
     model: ModelSnapshot
     auto: AutoRules
+    jobs: JobLister
 
     def answer(
         self, question: Question, now: float, release: Callable[[Reply], None] = lambda reply: None
@@ -68,6 +72,9 @@ class Advisor:
             return Response(Reply(text=self.auto.against_all))
         if question.get("event") != "submit":  # `walltime doctor` is asking
             return Response(Reply(text=self.model.withheld(now)))
+        # This comes first, since Slurm may go on to refuse the job that carries the question.
+        if listing := self._job_listing(question, now):
+            return Response(Reply(text=listing))
         try:
             job = resolve(question, self.guard.site, self.guard.limits)
         except WalltimeError, ValueError:
@@ -83,6 +90,18 @@ class Advisor:
         answer = Answer(now, job.request, decision.outcome, decision.detail, decision.limit_s)
         lines = () if job.wants_silence else decision.lines
         return Response(_adding(reply, *lines), answer, self._note(job, decision, now))
+
+    def _job_listing(self, question: Question, now: float) -> str:
+        """Return the answer to `walltime jobs`, or "" if that is not who asks."""
+        job_id = job_asked_for(question.get("comment", ""))
+        # A real job could carry the same comment, and must not get a TimeMin past the guards so.
+        if job_id is None or number_in(question, "time_min", 0) > 0:
+            return ""
+        # Slurm has authenticated this name. Nothing else in the question may choose the user.
+        if not (user := as_recorded(question.get("user_name", ""))):
+            return ""
+        listing = self.jobs.listing(user, job_id, now, self.model, self.guard, self.marks)
+        return as_reply_text(listing)
 
     def _decide(
         self, job: Submission, now: float, so_far: Reply, release: Callable[[Reply], None]

@@ -69,20 +69,29 @@ def ask_through_sbatch(arguments: Sequence[str], comment: str = "") -> ServiceAn
     Raises:
         WalltimeError: There is no answer. The error's class, one of those above, says why.
     """
-    command = ["sbatch", "--test-only", f"--comment={comment} {JSON_WISH}", *arguments]
+    options = [f"--comment={comment} {JSON_WISH}", *arguments]
+    answer, refusal = run_test_only(options, personal_settings=True)
+    return ServiceAnswer(
+        lines=answer.get("lines", []),
+        fields=answer.get("json", {}),
+        withheld=answer.get("error", ""),
+        refusal=refusal,
+    )
+
+
+def run_test_only(options: Sequence[str], personal_settings: bool) -> tuple[dict[str, Any], str]:
+    """Return the service's JSON, and what Slurm said against the job after the hook had run.
+
+    Raises:
+        WalltimeError: There is no answer. The error's class, one of those above, says why.
+    """
     try:
-        done = run_slurm(*command, personal_settings=True)
+        done = run_slurm("sbatch", "--test-only", *options, personal_settings=personal_settings)
     except NoAnswerError as error:
         raise UnreachableError(f"Slurm does not answer: {error}") from None
     complaints = _complaints(done.stderr) if done.returncode else ""
     if found := _ANSWER.search(done.stderr):
-        answer = json.loads(found[1])
-        return ServiceAnswer(
-            lines=answer.get("lines", []),
-            fields=answer.get("json", {}),
-            withheld=answer.get("error", ""),
-            refusal=complaints,
-        )
+        return json.loads(found[1]), complaints
     if not done.returncode:
         raise SilenceError("the cluster's walltime service did not answer")
     if _NOT_CONFIGURED.search(complaints):

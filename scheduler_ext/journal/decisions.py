@@ -2,9 +2,9 @@
 
 import json
 import logging
-from collections.abc import Iterable, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ingest import Request
 from ingest.workflow_steps import rule_word
@@ -107,27 +107,7 @@ class DecisionLog:
 
     def about(self, job_id: str) -> tuple[Answer | None, list[QueueDecision]]:
         """What was decided for a job, an array or one task. Of a reused id, the latest job."""
-        family = family_of(job_id)
-        answer = None
-        for at, request, outcome, detail, set_s in self._file.read(
-            "SELECT at, request, outcome, detail, set_s FROM answers WHERE family = ?"
-            " ORDER BY at DESC LIMIT 1",
-            (family,),
-        ):
-            answer = Answer(at, read_request(request), Outcome(outcome), detail, set_s)
-        rows = self._file.read(
-            "SELECT * FROM queue WHERE family = ? AND at >= ? AND (? OR job_id IN (?, ?))"
-            " ORDER BY at DESC LIMIT ?",
-            (
-                family,
-                answer.at - _DAY_S if answer else 0,
-                "_" not in job_id,
-                job_id,
-                f"{family}_",
-                KEPT_FOR_A_JOB,
-            ),
-        )
-        return answer, [QueueDecision(*row) for row in rows][::-1]
+        return logged_about(job_id, self._file.read)
 
     def prune(self, now: float, keep_days: float, window_days: float) -> None:
         """Keep `keep_days`, and of each job its last few queue decisions.
@@ -149,6 +129,33 @@ class DecisionLog:
             ) WHERE age > ?)""",
             [(now - 2 * _DAY_S, KEPT_FOR_A_JOB)],
         )
+
+
+def logged_about(
+    job_id: str, read: Callable[[str, Sequence[Any]], list[Any]]
+) -> tuple[Answer | None, list[QueueDecision]]:
+    """As `DecisionLog.about`, through a function that runs a query with its parameters."""
+    family = family_of(job_id)
+    answer = None
+    for at, request, outcome, detail, set_s in read(
+        "SELECT at, request, outcome, detail, set_s FROM answers WHERE family = ?"
+        " ORDER BY at DESC LIMIT 1",
+        (family,),
+    ):
+        answer = Answer(at, read_request(request), Outcome(outcome), detail, set_s)
+    rows = read(
+        "SELECT * FROM queue WHERE family = ? AND at >= ? AND (? OR job_id IN (?, ?))"
+        " ORDER BY rowid DESC LIMIT ?",  # the order of time, which the index has without sorting
+        (
+            family,
+            answer.at - _DAY_S if answer else 0,
+            "_" not in job_id,
+            job_id,
+            f"{family}_",
+            KEPT_FOR_A_JOB,
+        ),
+    )
+    return answer, [QueueDecision(*row) for row in rows][::-1]
 
 
 def _rule_in_json(job: QueuedJob) -> str:

@@ -101,9 +101,9 @@ class LogFile:
         )  # fmt: skip
 
 
-def open_read_only(state: StateFolder) -> sqlite3.Connection:
+def open_read_only(state: StateFolder, timeout_s: float = _BUSY_TIMEOUT_S) -> sqlite3.Connection:
     uri = f"{(state.folder / FILE_NAME).as_uri()}?mode=ro"
-    return sqlite3.connect(uri, uri=True, timeout=_BUSY_TIMEOUT_S)
+    return sqlite3.connect(uri, uri=True, timeout=timeout_s)
 
 
 def _open(path: Path) -> sqlite3.Connection:

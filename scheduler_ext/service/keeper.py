@@ -69,6 +69,7 @@ class QueueKeeper:
         self._match_answers(view.jobs, view.at)
         self._log_raises(raises, view.at)
         self._marks.prune(view.jobs, before=view.at - IN_FLIGHT_S)
+        self._model.follow_queue(view.jobs, view.site, view.at)
 
         policy = policy.at_scale(priority_scale(view.site, view.guard.limits))
         if (config, policy) != self._decided_under:

@@ -16,7 +16,9 @@ from scheduler_ext.config import Config
 from scheduler_ext.hook.advisor import Advisor
 from scheduler_ext.hook.answerer import Answerers
 from scheduler_ext.hook.auto import AutoRules
+from scheduler_ext.hook.job_lister import JobLister
 from scheduler_ext.hook.recent import DAY_S, RecentAdvice, RecentAutoJobs
+from scheduler_ext.jobs.accounted import RecentJobs
 from scheduler_ext.journal.decisions import DecisionLog
 from scheduler_ext.journal.marks import Marks
 from scheduler_ext.live_model import LiveModel
@@ -111,6 +113,7 @@ class Service:
             self._recent_advice.add(request, at)
         self._recent_auto_jobs = RecentAutoJobs()
         self._model = LiveModel(state, self._decisions)
+        self._recent_jobs = RecentJobs(state)
         self._keeper = QueueKeeper(state, marks, self._model, self._decisions, self._metrics)
         self._ingest = resources.enter_context(closing(IngestProcess(state)))
         self._answerers = resources.enter_context(closing(Answerers(state.socket)))
@@ -143,6 +146,7 @@ class Service:
                 self._ingest.check()
         with self._step("store"):
             self._model.follow_store()
+            self._recent_jobs.follow_store(time.time())
         self._log_fitness_of_model()
         # A service that cannot write down what it does must stop, so OSError is not caught here.
         with self._step("queue", WalltimeError):
@@ -210,7 +214,10 @@ class Service:
             against_all=self._keeper.sender.against_auto,
         )
         model = self._model.snapshot()
-        advisor = Advisor(state.config, view.guard, self._marks, self._recent_advice, model, auto)
+        jobs = JobLister(state, view.jobs, view.at, self._recent_jobs.by_user)
+        advisor = Advisor(
+            state.config, view.guard, self._marks, self._recent_advice, model, auto, jobs
+        )
         self._answerers.tell_hook(own_values(view.site, state.config) is not OwnValues.HARMLESS)
         self._answerers.replace(
             advisor, spool_folder, partial(give_back_limits, state, self._marks)

@@ -16,7 +16,13 @@ from ingest.records.clock import Clock
 from ingest.records.conversion import convert
 from ingest.records.fields import as_records
 from ingest.spellings import as_recorded
-from scheduler_ext.slurm.queue import Change, CommandQueue, QueuedJob, read_site_factors
+from scheduler_ext.slurm.queue import (
+    Change,
+    CommandQueue,
+    QueuedJob,
+    eligible_moment,
+    read_site_factors,
+)
 from scheduler_ext.slurm.refusals import Refusal, is_gone
 
 
@@ -78,11 +84,13 @@ def queued_job(record: Any, site_factor: int | None) -> QueuedJob:
     if record.heterogeneous_id:
         job_id = f"{record.heterogeneous_id}+{record.heterogeneous_offset or 0}"
     tres = {"cpu": record.cpus, "node": record.num_nodes, "mem": record.memory}
+    reason = _text(record, "state_reason")
+    priority = record.priority or 0
     return QueuedJob(
         job_id=job_id,
         family=record.array_id or record.id,
         state=record.state,
-        reason=_text(record, "state_reason"),
+        reason=reason,
         user=record.user_name,
         account=_text(record, "account"),
         partition=_text(record, "partition"),
@@ -92,13 +100,15 @@ def queued_job(record: Any, site_factor: int | None) -> QueuedJob:
         work_dir=_text(record, "working_directory"),
         comment=_text(record, "comment"),
         submit=record.submit_time or math.nan,
+        eligible=eligible_moment(record.eligible_time or math.nan, record.state, reason, priority),
         accrue=record.accrue_time or math.nan,
         end=record.end_time or math.nan,
+        elapsed_s=record.run_time or 0,
         was_requeued=bool(record.requeue_count),
         has_deadline=bool(record.deadline),
         limit_s=60 * (record.time_limit or math.inf),
         time_min=record.time_limit_min or 0,
-        priority=record.priority or 0,
+        priority=priority,
         site_factor=site_factor,
         tres={name: amount for name, amount in tres.items() if amount},
         lists_all_tres=False,

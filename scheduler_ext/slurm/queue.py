@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Protocol
+from typing import Any, Protocol
 
 from ingest import spellings
 from ingest.slurm_command import Finished, run_slurm
@@ -18,6 +18,7 @@ _FIELDS = (
     "JobID", "JobArrayID", "ArrayJobID", "State", "Reason", "UserName", "Account", "Partition",
     "QOS", "Reservation", "Name", "WorkDir", "Comment", "SubmitTime", "AccrueTime", "EndTime",
     "Deadline", "RestartCnt", "TimeLimit", "MinTime", "PriorityLong", "tres-alloc",
+    "EligibleTime", "TimeUsed",
 )  # fmt: skip
 _WAITING_STATES = frozenset(
     ("PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT")
@@ -44,8 +45,10 @@ class QueuedJob:
     work_dir: str = ""
     comment: str = ""
     submit: float = math.nan
+    eligible: float = math.nan  # NaN while held or dependent; in the future under --begin
     accrue: float = math.nan  # since when Slurm counts its age
-    end: float = math.nan  # when a running job will reach its limit
+    end: float = math.nan  # when a running job will reach its limit, or when a job ended
+    elapsed_s: float = math.nan  # without suspended time
     has_deadline: bool = False
     was_requeued: bool = False
     limit_s: float = math.nan  # a job that has no limit shows the MaxTime of some partition
@@ -79,6 +82,22 @@ class QueuedJob:
     @property
     def task_count(self) -> int:
         return count_tasks(self.job_id.partition("[")[2][:-1])
+
+    def request_fields(self) -> dict[str, Any]:
+        """Return what it asks for, under the names that a Request and the job table share."""
+        return {
+            "user": self.user,
+            "account": self.account,
+            "partition": self.partition.partition(",")[0],
+            "name": self.name,
+            "work_dir": self.work_dir,
+            "comment": self.comment,
+            "limit_s": self.limit_s,
+            "cpus": self.tres.get("cpu", math.nan),
+            "nodes": self.tres.get("node", math.nan),
+            "gpus": self.gpus,
+            "mem_mb": self.tres.get("mem", math.nan),
+        }
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,6 +174,12 @@ def read_site_factors() -> dict[int, int]:
     return {int(job): int(factor) for job, factor in re.findall(r"(?m)^(\d+) (-?\d+)$", listing)}
 
 
+def eligible_moment(shown: float, state: str, reason: str, priority: int) -> float:
+    """Return NaN for a job that is held or dependent. Slurm may still show when it last was not."""
+    is_kept_back = priority == 0 or reason.startswith("Dependency")
+    return math.nan if state in _WAITING_STATES and is_kept_back else shown
+
+
 @lru_cache(maxsize=4096)
 def tres_amounts(text: str) -> Mapping[str, float]:
     """`cpu=4,mem=2G,gres/gpu=1`, with sizes in MB."""
@@ -178,6 +203,7 @@ def _job(row: Mapping[str, str], job_id: str, site_factor: int | None) -> Queued
     def text(name: str) -> str:
         return "" if row[name] == "(null)" else spellings.as_recorded(row[name])
 
+    priority = int(row["PriorityLong"])
     return QueuedJob(
         job_id=job_id,
         family=int(row["ArrayJobID"]),
@@ -192,13 +218,17 @@ def _job(row: Mapping[str, str], job_id: str, site_factor: int | None) -> Queued
         work_dir=text("WorkDir"),
         comment=text("Comment"),
         submit=number(row["SubmitTime"]),
+        eligible=eligible_moment(
+            number(row["EligibleTime"]), row["State"], row["Reason"], priority
+        ),
         accrue=number(row["AccrueTime"]),
         end=number(row["EndTime"]),
+        elapsed_s=duration_s(row["TimeUsed"]),
         has_deadline=row["Deadline"] != "N/A",
         was_requeued=row["RestartCnt"] != "0",
         limit_s=duration_s(row["TimeLimit"]),
         time_min=_minutes(row["MinTime"]),
-        priority=int(row["PriorityLong"]),
+        priority=priority,
         site_factor=site_factor,
         tres=tres_amounts(row["tres-alloc"]),
     )

@@ -14,6 +14,7 @@ from ingest import Request, WalltimeError
 from scheduler_ext.config import Config
 from scheduler_ext.hook.advisor import Advisor
 from scheduler_ext.hook.auto import AutoRules
+from scheduler_ext.hook.job_lister import JobLister
 from scheduler_ext.hook.protocol import MAX_QUESTION_BYTES, Action, Reply, read_question
 from scheduler_ext.hook.recent import RecentAdvice, RecentAutoJobs
 from scheduler_ext.journal.decisions import DecisionLog
@@ -59,7 +60,8 @@ def advisor_of(state, model, stage="advise", site=SITE):
     guard = JobGuard(site, Limits(), [], time.time())
     auto = AutoRules(guard, RecentAutoJobs(), {}, looked_at=time.time(), poll_s=30)
     marks = Marks(state.marks_file)
-    return Advisor(Config(stage=stage), guard, marks, RecentAdvice(), model.snapshot(), auto)
+    jobs = JobLister(state, [], time.time(), {})
+    return Advisor(Config(stage=stage), guard, marks, RecentAdvice(), model.snapshot(), auto, jobs)
 
 
 def answer(state, model, question, later_s=0, site=SITE):
@@ -158,6 +160,32 @@ def test_a_waiting_job_is_forecast_again_only_when_a_like_job_has_ended(state, m
     again = model.outlooks(queue, SITE, now + 4060, 60)
     assert again[0, 49] > 10 * first[0, 49]
     np.testing.assert_equal(again[1], first[1])
+
+
+def test_the_history_learns_of_each_waiting_job_and_of_its_release(model, monkeypatch):
+    now = time.time() // 1
+    held = replace(WAITING, submit=now, qos="normal")
+    array = replace(WAITING, job_id="8_[0-4]", family=8, submit=now, eligible=now + 50)
+    forecaster = model.snapshot().forecaster
+    observe = forecaster.observe
+    told = []
+
+    def listen(jobs):
+        told.extend(
+            jobs[["job_id", "qos", "eligible"]].fillna({"qos": "", "eligible": 0}).values.tolist()
+        )
+        observe(jobs)
+
+    monkeypatch.setattr(forecaster, "observe", listen)
+    model.follow_queue([held, array], SITE, now)
+    model.follow_queue([held, array], SITE, now + 30)
+    assert told == [["7", "normal", 0], ["8_0", "", 0]]
+    numbers = model.snapshot().numbers
+    assert numbers["8_[0-4]"] == numbers["7"] + 1
+
+    model.follow_queue([replace(held, eligible=now + 40), array], SITE, now + 60)
+    assert told[2:] == [["7", "normal", now + 40], ["8_0", "", now + 50]]
+    assert model.snapshot().numbers == numbers
 
 
 def test_old_jobs_that_arrive_late_do_not_count_as_the_latest(state, model):

@@ -21,6 +21,9 @@ def captured():
     found = json.loads(text, object_hook=record)
     for job in found.accounting:  # this field was not captured
         job.submit_command = "sbatch --comment rule_sort --wrap=true"
+    for job in found.queue:  # nor were these
+        job.eligible_time = job.submit_time
+        job.run_time = 0
     return found
 
 
@@ -31,6 +34,13 @@ def test_waiting_jobs_get_the_ids_and_units_that_squeue_gives(captured):
     assert array.tres == {"cpu": 2, "node": 2, "mem": 2048}
     assert (first.time_min, first.comment, first.work_dir) == (0, "", "/tmp")
     assert (first.has_deadline, deadline.has_deadline) == (False, True)
+
+
+def test_a_held_job_is_not_eligible_whatever_time_it_shows(captured):
+    record = captured.queue[0]
+    assert queued_job(record, 0).eligible == record.submit_time
+    record.priority = None
+    assert math.isnan(queued_job(record, 0).eligible)
 
 
 def test_accounting_becomes_the_job_table(captured):

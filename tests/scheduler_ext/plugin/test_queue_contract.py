@@ -39,6 +39,18 @@ def test_a_waiting_job_is_read_whole_whatever_its_name(slurm, queue, monkeypatch
     assert job.submit == pytest.approx(time.time(), abs=120)
 
 
+def test_a_job_is_eligible_unless_it_is_held_or_dependent(slurm, queue):
+    plain = slurm.sbatch()
+    later = slurm.sbatch("--begin=now+2hours")
+    kept_back = [slurm.sbatch("--hold"), slurm.sbatch(f"-dafterok:{plain}"), slurm.sbatch()]
+    wait_until(lambda: by_id(queue)[kept_back[-1]].eligible > 0)
+    slurm.run("scontrol", "hold", kept_back[-1])
+    jobs = by_id(queue)
+    assert jobs[plain].eligible == pytest.approx(jobs[plain].submit, abs=5)
+    assert jobs[later].eligible == pytest.approx(jobs[later].submit + 7200, abs=5)
+    assert all(math.isnan(jobs[job_id].eligible) for job_id in kept_back)
+
+
 def test_the_jobs_that_guards_look_for_are_recognised(slurm, queue):
     het = slurm.sbatch("-n1", ":", "-n2")
     unlimited, deadline = slurm.sbatch("-popen"), slurm.sbatch("--deadline=now+5hours")

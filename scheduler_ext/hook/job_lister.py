@@ -1,0 +1,109 @@
+"""Answers `walltime jobs` in the answerer, from an index that the service makes at each poll."""
+
+import re
+import sqlite3
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+
+from scheduler_ext.job_events import Event
+from scheduler_ext.jobs.accounted import AccountedJob
+from scheduler_ext.jobs.listing import JobReport, Listing, Source
+from scheduler_ext.jobs.reporter import Reporter
+from scheduler_ext.jobs.selection import UserJobs
+from scheduler_ext.journal.decisions import SUBMIT_LAG_S, logged_about
+from scheduler_ext.journal.explanation import Explanation
+from scheduler_ext.journal.log_file import open_read_only
+from scheduler_ext.journal.marks import Marks
+from scheduler_ext.live_model import ModelSnapshot
+from scheduler_ext.safety.guards import JobGuard
+from scheduler_ext.slurm.queue import QueuedJob
+from scheduler_ext.state_folder import StateFolder
+
+_MOST_SORTED_ON_DEMAND = 200  # a user with more jobs would use up too much of the hook's deadline
+_MOST_QUERY_STEPS = 30_000  # of SQLite's machine, which takes a few milliseconds for them
+# A decision may say how long the job has waited that it had to yield to, which may be anyone's.
+_ANOTHER_JOBS_WAIT = re.compile(r"(?<=job that has waited )\S+ h")
+
+
+class JobLister:
+    """Every user's jobs at one look at the queue. A question can reach only one user's.
+
+    Args:
+        queue: As it was at the moment `looked_at`.
+        accounted: The store's recent jobs, by user and then by id.
+    """
+
+    def __init__(
+        self,
+        state: StateFolder,
+        queue: Sequence[QueuedJob],
+        looked_at: float,
+        accounted: Mapping[str, Mapping[str, AccountedJob]],
+    ) -> None:
+        self._state = state
+        self._looked_at = looked_at
+        self._accounted = accounted
+        self._queued = defaultdict[str, list[QueuedJob]](list)
+        for job in queue:
+            self._queued[job.user].append(job)
+        sizes = {
+            user: len(self._queued.get(user, ())) + len(accounted.get(user, ()))
+            for user in self._queued.keys() | accounted.keys()
+        }
+        self._sorted = {
+            user: self._sort(user) for user, size in sizes.items() if size > _MOST_SORTED_ON_DEMAND
+        }
+        self.busiest_user = max(sizes, key=sizes.__getitem__, default="")
+
+    def listing(
+        self,
+        user: str,
+        job_id: str,
+        now: float,
+        model: ModelSnapshot,
+        guard: JobGuard,
+        marks: Marks,
+    ) -> Listing:
+        """Return the user's list of jobs, or only the job with this id if it is that user's."""
+        unusable = model.unusable(now)
+        withheld = model.withheld(now)
+        reporter = Reporter(
+            source=Source.SERVICE,
+            as_of=self._looked_at,
+            now=now,
+            forecaster=None if unusable else model.forecaster,
+            numbers=model.numbers,
+            gives_advice=not withheld,
+            guard=guard,
+            marks=marks,
+        )
+        listing = reporter.listing(user, self._sorted.get(user) or self._sort(user), job_id)
+        if withheld:
+            listing.notes.append(f"no {'forecasts' if unusable else 'advice'}: {withheld}")
+        if job_id and listing.jobs:
+            try:
+                listing.events = self._events(user, job_id, listing.jobs)
+            except sqlite3.Error, ValueError:
+                listing.notes.append("the decision log is busy, or too long to search for this job")
+        return listing
+
+    def _sort(self, user: str) -> UserJobs:
+        return UserJobs(self._queued.get(user, ()), self._accounted.get(user, {}))
+
+    def _events(self, user: str, job_id: str, reports: Sequence[JobReport]) -> list[Event]:
+        """Gives up rather than wait for the log, or search it for long: slurmctld is waiting."""
+        with closing(open_read_only(self._state, timeout_s=0)) as log:
+            log.set_progress_handler(lambda: True, _MOST_QUERY_STEPS)
+            answer, decisions = logged_about(job_id, lambda *query: log.execute(*query).fetchall())
+        # Slurm uses ids again, so some of what is logged under this one may be of another's job.
+        if answer and answer.request.user != user:
+            answer = None
+        since = answer.at if answer else min(job.submit or 0 for job in reports)
+        until = max(job.end or self._looked_at for job in reports)
+        own = [one for one in decisions if since - SUBMIT_LAG_S <= one.at <= until + SUBMIT_LAG_S]
+        return [
+            replace(event, details=[_ANOTHER_JOBS_WAIT.sub("long", line) for line in event.details])
+            for event in Explanation(job_id, answer, own).events()
+        ]

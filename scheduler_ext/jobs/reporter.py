@@ -1,0 +1,192 @@
+"""Turns the lines that are shown into reports, with their forecasts. It uses no pandas."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from forecast import Forecast, Forecaster, Verdict, Wait
+from forecast.remaining import PROBABLE_RISK, remaining
+from ingest import Request
+from ingest.workflow_steps import shown_name
+from scheduler_ext.advice_text import advice_json
+from scheduler_ext.jobs.accounted import AccountedJob
+from scheduler_ext.jobs.listing import JobReport, Listing, Phase, Source
+from scheduler_ext.jobs.obstacles import Obstacle, Starts, obstacle_of
+from scheduler_ext.jobs.selection import Line, UserJobs
+from scheduler_ext.journal.marks import SITE_FACTOR, TIME_MIN, Marks
+from scheduler_ext.memory_form import MemoryForm
+from scheduler_ext.safety.guards import JobGuard
+from scheduler_ext.slurm.comments import as_accounted
+from scheduler_ext.slurm.queue import QueuedJob
+from scheduler_ext.time_text import slurm_time, spoken_time
+
+_LONGEST_TEXT = 120  # of a name or a reason; the reply has little room
+_STOPPED_STATES = ("SUSPENDED", "STOPPED")
+_WITH_FORECAST = (Starts.IN_TURN, Starts.AFTER_BEGIN, Starts.ONCE_RELEASED)
+
+
+@dataclass(frozen=True, slots=True)
+class Reporter:
+    """What reports are made from. The last two are None where there is no live queue."""
+
+    source: Source
+    as_of: float
+    now: float
+    forecaster: Forecaster | None  # None: no forecasts
+    numbers: Mapping[str, int]  # of waiting jobs in the forecaster's history, by id
+    gives_advice: bool = True
+    guard: JobGuard | None = None
+    marks: Marks | None = None
+    _forecasts: dict[tuple, Forecast] = field(default_factory=dict)
+
+    def listing(self, user: str, jobs: UserJobs, job_id: str = "") -> Listing:
+        """Return the user's list of jobs, or only the job with this id."""
+        lines = jobs.find(job_id) if job_id else jobs.shown
+        waits = self._waits(lines)
+        listing = Listing(user, self.source, self.as_of, self.now)
+        for line in lines:
+            # The queue shows what a running job was given, and its history goes by its request.
+            request = self._request(line.job, jobs.as_accounted(line.job))
+            report = self._facts(line, request)
+            if line.phase is Phase.WAITING:
+                self._add_start(report, line, waits.get(line.job.job_id))
+            elif line.phase is Phase.RUNNING:
+                self._add_end(report, line.job, request)
+            else:
+                self._add_use(report, line.job, request)
+            listing.jobs.append(report)
+        if not job_id:
+            listing.counts = jobs.counts
+            for reason, count in jobs.waiting_reasons.items():
+                listing.waiting_reasons[reason[:_LONGEST_TEXT]] = count
+        return listing
+
+    def _request(self, job: QueuedJob, accounted: AccountedJob | None) -> Request:
+        fields = (accounted or job).request_fields()
+        if accounted:
+            fields["array_size"] = accounted.array_size
+        elif self.guard:
+            fields["comment"] = as_accounted(job.comment, self.guard.site)
+        auto_job = self.marks.auto_job_of(job) if self.marks else None
+        fields["limit_s"] = auto_job.whole_s if auto_job else job.limit_s
+        return Request(**fields)
+
+    def _facts(self, line: Line, request: Request) -> JobReport:
+        job = line.job
+        report = JobReport(
+            job_id=line.job_id,
+            name=shown_name(job.name, job.comment)[:_LONGEST_TEXT],
+            phase=line.phase,
+            state=job.state,
+            tasks=line.tasks,
+            partition=job.partition[:_LONGEST_TEXT] or None,
+            submit=_known(job.submit),
+            limit_s=_known(request.limit_s),
+            cpus=_known(request.cpus),
+            nodes=_known(request.nodes),
+            mem_mb=_known(_node_mem_mb(request)),
+        )
+        if self.marks and line.phase is not Phase.ENDED:
+            if self.marks.auto_job_of(job):
+                report.auto_limit_s = job.limit_s
+            if self.marks.is_ours(job.family, TIME_MIN, job.time_min):
+                report.soft_limit_s = 60 * job.time_min
+            if self.marks.is_ours(job.family, SITE_FACTOR, job.site_factor or 0):
+                report.boost = job.site_factor
+        return report
+
+    def _waits(self, lines: Sequence[Line]) -> dict[str, Wait | None]:
+        """Return the waits by job id, from one call for all."""
+        job_ids = [line.job.job_id for line in lines if line.job.job_id in self.numbers]
+        if not (self.forecaster and job_ids):
+            return {}
+        waits = self.forecaster.waits([self.numbers[job_id] for job_id in job_ids], self.now)
+        return dict(zip(job_ids, waits, strict=True))
+
+    def _add_start(self, report: JobReport, line: Line, wait: Wait | None) -> None:
+        job = line.job
+        obstacle = self._obstacle(job)
+        report.reason = job.reason[:_LONGEST_TEXT] or None
+        report.why = obstacle.why[:_LONGEST_TEXT] or None
+        report.remedy = obstacle.remedy.format(id=line.job_id) or None
+        report.starts = obstacle.starts
+        delay_s = 0.0
+        if obstacle.starts is Starts.AFTER_BEGIN:
+            report.begin = job.eligible
+            delay_s = job.eligible - self.now
+        if wait and obstacle.starts in _WITH_FORECAST:
+            report.wait_typical_s = round(delay_s + wait.typical_s)
+            report.wait_latest_s = round(delay_s + wait.latest_s)
+
+    def _obstacle(self, job: QueuedJob) -> Obstacle:
+        """Slurm shows one reason of several, and may be slow to renew it. So times count too."""
+        obstacle = obstacle_of(job.reason)
+        if obstacle.starts not in (Starts.IN_TURN, Starts.AFTER_BEGIN):
+            return obstacle
+        if job.eligible > self.now:
+            return obstacle_of("BeginTime")
+        if obstacle.starts is Starts.AFTER_BEGIN:
+            return obstacle_of("None")
+        # A job with a code of its own that is not eligible is held if it has no priority.
+        if math.isnan(job.eligible) and job.priority == 0:
+            return Obstacle(Starts.ONCE_RELEASED, obstacle.why or "it is held or dependent")
+        return obstacle
+
+    def _add_end(self, report: JobReport, job: QueuedJob, request: Request) -> None:
+        if job.state in _STOPPED_STATES or math.isnan(job.elapsed_s):
+            report.elapsed_s = _known(job.elapsed_s)
+            return
+        report.elapsed_s = round(job.elapsed_s + max(self.now - self.as_of, 0))
+        if not self.forecaster:
+            return
+        forecast = self._forecast(self.forecaster, job, request)
+        if not (left := remaining(forecast.outlook, report.elapsed_s, request.limit_s)):
+            report.warning = "it has run longer than nearly all jobs like it"
+            return
+        report.left_typical_s = round(left.typical_s)
+        report.left_latest_s = round(left.latest_s)
+        report.limit_risk = round(left.limit_risk, 2)
+        if left.limit_risk >= PROBABLE_RISK:
+            report.warning = f"it will probably hit its limit of {spoken_time(request.limit_s)}"
+            if forecast.verdict is Verdict.RUNS_TO_LIMIT:
+                report.warning += ", as such jobs do by design"
+
+    def _add_use(self, report: JobReport, job: QueuedJob, request: Request) -> None:
+        report.end = _known(job.end)
+        report.elapsed_s = _known(job.elapsed_s)
+        # Until accounting has told how the job ended, advice would not have learnt from it.
+        if not isinstance(job, AccountedJob):
+            return
+        report.peak_mem_mb = _known(job.peak_mem_mb)
+        report.cpu_efficiency = _known(round(job.cpu_efficiency, 3))
+        if not (self.forecaster and self.gives_advice and job.elapsed_s > 0):
+            return
+        forecast = self._forecast(self.forecaster, job, request)
+        advice = advice_json(request, forecast, MemoryForm("mem", _node_mem_mb(request)))
+        report.next_reason = advice["reason"]
+        report.suggested_s = advice["suggested_s"]
+        report.suggested_mem_mb = advice["suggested_mem_mb"]
+        report.suggested_cpus = advice["suggested_cpus"]
+        report.next_options = []
+        if forecast.new_limit_s is not None:
+            report.next_options.append(f"--time={slurm_time(forecast.new_limit_s)}")
+        if advice["memory_option"]:
+            report.next_options.append(advice["memory_option"])
+
+    def _forecast(self, forecaster: Forecaster, job: QueuedJob, request: Request) -> Forecast:
+        """Return what `suggest` would say to this request now. Many jobs may share one."""
+        longest_s = self.guard.longest_s(job) if self.guard else None
+        key = repr(request), longest_s  # requests hold NaN, which equals nothing
+        if key not in self._forecasts:
+            self._forecasts[key] = forecaster.forecast(request, self.now, longest_s)
+        return self._forecasts[key]
+
+
+def _node_mem_mb(request: Request) -> float:
+    if not request.mem_mb > 0:
+        return math.nan
+    return request.mem_mb / request.nodes if request.nodes > 0 else request.mem_mb
+
+
+def _known(value: float) -> float | None:
+    return value if math.isfinite(value) else None

@@ -1,0 +1,287 @@
+"""`walltime jobs` without Slurm: the service's answers, and those from the store."""
+
+import json
+import math
+import random
+import shutil
+import sqlite3
+import time
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from forecast import Forecaster, Wait
+from ingest import Request
+from scheduler_ext.config import Config
+from scheduler_ext.hook.advisor import Advisor
+from scheduler_ext.hook.auto import AutoRules
+from scheduler_ext.hook.job_lister import JobLister
+from scheduler_ext.hook.job_probe import read_listing
+from scheduler_ext.hook.protocol import MAX_TEXT_BYTES
+from scheduler_ext.hook.recent import RecentAdvice, RecentAutoJobs
+from scheduler_ext.jobs.accounted import RecentJobs
+from scheduler_ext.journal.decisions import DecisionLog, QueueDecision
+from scheduler_ext.journal.marks import Marks, Shortened
+from scheduler_ext.journal.spool import Answer, AutoJob, Entry, Outcome, Spool, as_row
+from scheduler_ext.live_model import LiveModel
+from scheduler_ext.safety.guards import JobGuard
+from scheduler_ext.slurm.arrays import family_of
+from scheduler_ext.slurm.limits import Limits
+from scheduler_ext.slurm.queue import QueuedJob
+from scheduler_ext.slurm.site import Partition, Site
+
+SITE = Site({"SLURM_VERSION": "24.11.5"}, {"main": Partition("main")})
+NOW = time.time() // 1
+WAITING = QueuedJob(
+    "0", 0, user="sbxalice", account="lab", partition="main", name="quick", limit_s=7200.0,
+    submit=NOW - 60, eligible=NOW - 60, priority=100, tres={"cpu": 1, "node": 1, "mem": 100},
+)  # fmt: skip
+
+
+def job(job_id, **changes):
+    return replace(WAITING, job_id=str(job_id), family=family_of(str(job_id)), **changes)
+
+
+def running(job_id, elapsed_s, **changes):
+    return job(job_id, state="RUNNING", elapsed_s=elapsed_s, **changes)
+
+
+class Service:
+    """The parts of the service that a listing comes from."""
+
+    def __init__(self, state, log):
+        self.state = state
+        self.log = log
+        self.marks = Marks(state.marks_file)
+        self.model = LiveModel(state, log)
+        self.recent = RecentJobs(state)
+
+    def respond(self, queue, question):
+        self.model.follow_promotions()
+        self.model.follow_store()
+        self.model.follow_queue(queue, SITE, NOW)
+        self.recent.follow_store(NOW)
+        guard = JobGuard(SITE, Limits(), [], NOW)
+        auto = AutoRules(guard, RecentAutoJobs(), {}, looked_at=NOW, poll_s=30)
+        jobs = JobLister(self.state, queue, NOW, self.recent.by_user)
+        model = self.model.snapshot()
+        advisor = Advisor(Config(), guard, self.marks, RecentAdvice(), model, auto, jobs)
+        return advisor.answer({"event": "submit"} | question, NOW)
+
+    def ask(self, queue, job_id=None):
+        comment = "walltime=explain,jobs" + (f":{job_id}" if job_id else "")
+        response = self.respond(queue, {"user_name": "sbxalice", "comment": comment})
+        assert response.answer is None
+        assert len(response.reply.text) <= MAX_TEXT_BYTES
+        return read_listing(json.loads(response.reply.text.removeprefix("walltime: ")))
+
+    def by_id(self, queue):
+        return {report.job_id: report for report in self.ask(queue).jobs}
+
+
+@pytest.fixture
+def service(state):
+    with closing(DecisionLog(state)) as log:
+        yield Service(state, log)
+
+
+@pytest.fixture
+def known_wait(monkeypatch):
+    monkeypatch.setattr(Forecaster, "waits", lambda _, jobs, now: [Wait(600, 3000)] * len(jobs))
+
+
+def store_jobs(state, job_ids, /, **changes):
+    """Copies of one of the user's quick jobs, which ended just now."""
+    old = state.store().jobs(user="sbxalice").query("name == 'quick'").head(len(job_ids))
+    times = {"submit": NOW - 60, "start": NOW - 50, "end": NOW - 30, "elapsed_s": 20.0}
+    state.store().add(old.assign(job_id=job_ids, **times | changes))
+
+
+def test_a_wait_counts_from_now_from_the_begin_time_or_from_the_release(service, known_wait):
+    jobs = service.by_id(
+        [
+            job(1),
+            job(2, reason="BeginTime", eligible=NOW + 7200),
+            job(3, reason="Dependency", eligible=math.nan),
+            job(4, reason="None", eligible=math.nan, priority=0),
+            job(5, reason="PartitionTimeLimit"),
+            job(6, reason="PartitionDown"),
+        ]
+    )
+    assert [(jobs[n].starts, jobs[n].wait_typical_s, jobs[n].wait_latest_s) for n in "123456"] == [
+        ("in_turn", 600, 3000),
+        ("after_begin", 7800, 10_200),
+        ("once_released", 600, 3000),
+        ("once_released", 600, 3000),
+        ("never", None, None),
+        ("unknown", None, None),
+    ]
+    assert "scontrol update JobId=5 TimeLimit=" in jobs["5"].remedy
+
+
+def test_a_running_job_ends_by_its_history_and_by_how_long_it_has_run(service):
+    jobs = service.by_id(
+        [
+            running(1, 1000, name="slow"),
+            running(2, 6000, name="slow"),
+            running(3, 7000, name="slow"),
+            running(4, 1000, name="slow", limit_s=3600.0),
+            job(5, name="slow", state="SUSPENDED", elapsed_s=1000),
+        ]
+    )
+    assert jobs["1"].left_typical_s == pytest.approx(5500, abs=400)
+    assert jobs["2"].left_typical_s == pytest.approx(500, abs=400)
+    assert jobs["1"].warning is None
+    assert jobs["3"].warning
+    assert jobs["4"].warning == "it will probably hit its limit of 60 min"
+    assert (jobs["5"].elapsed_s, jobs["5"].left_typical_s) == (1000, None)
+
+
+def test_a_limit_that_auto_will_raise_brings_no_warning(service):
+    auto_job = AutoJob(NOW - 60, "sbxalice", "slow", "main", "", 3600, 7200)
+    service.marks.shortened[1] = Shortened(auto_job, 3600)
+    report = service.by_id([running(1, 1000, name="slow", limit_s=3600.0)])["1"]
+    assert (report.limit_s, report.auto_limit_s, report.warning) == (7200, 3600, None)
+
+
+def test_a_running_job_is_forecast_by_its_request_and_not_by_what_it_was_given(service):
+    store_jobs(service.state, ["1"], state="RUNNING", end=math.nan)
+    assert service.by_id([running(1, 5, tres={"cpu": 128, "node": 1})])["1"].cpus == 1
+
+
+def test_an_ended_job_gets_the_advice_of_suggest_once_accounting_has_it(service):
+    queue = [job(1, state="COMPLETED", end=NOW - 30, elapsed_s=20)]
+    assert service.by_id(queue)["1"].next_options is None
+    store_jobs(service.state, ["1"], cpu_s=10.0)
+    report = service.by_id(queue)["1"]
+    assert (report.peak_mem_mb, report.mem_mb, report.cpu_efficiency) == (60, 100, 0.5)
+    question = {"user_name": "sbxalice", "name": "quick", "time_limit": "120", "partition": "main"}
+    question |= {"min_mem_per_node": "100", "comment": "walltime=explain"}
+    assert f"#SBATCH {report.next_options[0]}\n" in service.respond(queue, question).reply.text
+
+
+def test_a_requeued_job_is_listed_once_and_as_waiting(service):
+    store_jobs(service.state, ["1"], state="REQUEUED")
+    reports = service.ask([job(1, submit=NOW - 30)]).jobs
+    assert [report.phase for report in reports if report.job_id == "1"] == ["waiting"]
+
+
+def test_an_array_takes_one_line_and_each_task_can_be_asked_for(service):
+    store_jobs(service.state, ["7_0", "7_1"], state=["COMPLETED", "FAILED"], peak_mem_mb=[60, 90])
+    queue = [running("7_2", 5), running("7_3", 9), job("7_[4-6,9]")]
+    (line,) = (report for report in service.ask(queue).jobs if report.job_id.startswith("7"))
+    assert (line.job_id, line.phase, line.elapsed_s) == ("7", "running", 9)
+    assert line.tasks == {"PENDING": 4, "RUNNING": 2, "COMPLETED": 1, "FAILED": 1}
+    assert service.ask(queue, "7").jobs[-1].peak_mem_mb == 90
+    found = {task: service.ask(queue, f"7_{task}").jobs for task in (1, 2, 5, 8)}
+    assert {task: [report.state for report in found[task]] for task in found} == {
+        1: ["FAILED"],
+        2: ["RUNNING"],
+        5: ["PENDING"],
+        8: [],
+    }
+
+
+def test_ten_thousand_jobs_are_counted_and_those_that_are_stuck_leave_room(service):
+    stuck = [job(number, reason="DependencyNeverSatisfied") for number in range(1, 1001)]
+    listing = service.ask(
+        [*stuck, *(job(number, priority=number) for number in range(1001, 10_001))]
+    )
+    assert listing.counts["waiting"] == 10_000
+    assert listing.waiting_reasons == {"Priority": 9000, "DependencyNeverSatisfied": 1000}
+    assert [report.job_id for report in listing.jobs[9:11]] == ["10", "10000"]
+
+
+def test_the_reply_fits_whatever_the_names(service):
+    def noise():
+        return "".join(chr(random.randrange(0x10000, 0x30000)) for _ in range(250))
+
+    listing = service.ask([job(number, name=noise(), reason=noise()) for number in range(1, 50)])
+    assert listing.counts["waiting"] == 49
+    assert listing.jobs
+
+
+def test_without_a_model_jobs_are_listed_and_not_forecast(service):
+    shutil.rmtree(service.state.folder / "models")
+    listing = service.ask([job(1), running(2, 5)])
+    assert [report.phase for report in listing.jobs[:3]] == ["waiting", "running", "ended"]
+    assert listing.jobs[1].left_typical_s is listing.jobs[2].next_options is None
+    assert listing.notes == ["no forecasts: there is no model yet"]
+
+
+def test_what_is_logged_about_another_users_job_is_not_shown(service):
+    with Spool(service.log.spool_folder) as spool:
+        earlier = Answer(NOW - 9000, Request("sbxbob", name="secret"), Outcome.QUIET, "secret")
+        spool.write(Entry(as_row(earlier), None, 0))
+    service.log.take_in_spools()
+    service.log.match([job(1, user="sbxbob", name="secret", submit=NOW - 9000)])
+    yielded = "more would take it past a job that has waited 5.2 h"
+    service.log.add(
+        [
+            QueueDecision(NOW - 8000, 1, "1", "order", 1, 0, "secret"),
+            QueueDecision(NOW - 30, 1, "1", "order", 1, 0, yielded),
+        ]
+    )
+    (event,) = service.ask([job(1)], "1").events
+    assert event.details == ["more would take it past a job that has waited long"]
+
+
+def test_a_locked_decision_log_is_not_waited_for(service):
+    service.ask([job(1)])
+    with closing(sqlite3.connect(service.state.folder / "decisions.sqlite")) as writer:
+        writer.execute("BEGIN EXCLUSIVE")
+        listing = service.ask([job(1)], "1")
+    assert (len(listing.jobs), listing.events) == (1, None)
+    assert "decision log is busy" in listing.notes[0]
+
+
+def test_the_question_is_no_way_round_the_guards_on_time_min(service):
+    question = {"user_name": "sbxalice", "comment": "walltime=explain,jobs", "time_min": "1"}
+    assert service.respond([], question | {"partition": "main"}).answer is not None
+
+
+@pytest.fixture
+def laptop(state, walltime, monkeypatch):
+    """The command, with a store and a model, and no Slurm."""
+    monkeypatch.setenv("PATH", "")
+    unfinished = {"end": math.nan, "peak_mem_mb": math.nan}
+    store_jobs(state, ["1"], state="RUNNING", name="slow", **unfinished)
+    store_jobs(state, ["2"], state="PENDING", start=math.nan, elapsed_s=math.nan, **unfinished)
+    return lambda *words: walltime("jobs", "--user", "sbxalice", *words)
+
+
+def test_the_store_answers_as_of_its_last_news_and_says_so(laptop, known_wait):
+    done = laptop()
+    assert "as of the store's last news" in done.out.splitlines()[0]
+    assert (done.status, done.err) == (0, "")
+    assert "secret" not in done.out
+    listing = json.loads(laptop("--json").out)
+    assert (listing["source"], listing["now"]) == ("store", NOW - 30)
+    waiting, runs, ended, *_ = listing["jobs"]
+    assert (waiting["starts"], waiting["wait_typical_s"]) == ("in_turn", 600)
+    assert runs["left_typical_s"] == pytest.approx(6500, abs=400)
+    assert ended["next_reason"]
+
+
+def test_the_store_finds_an_old_job_but_not_another_users(laptop, state):
+    old = state.store().jobs(user="sbxalice").job_id[0]
+    assert f"Job {old}, " in laptop(f"{old}.batch").out
+    others = state.store().jobs(user="sbxbob").job_id[0]
+    assert laptop(others).err.replace(others, "5") == laptop(5).err != ""
+
+
+def test_the_store_lists_jobs_although_its_model_is_damaged(laptop, state):
+    (state.folder / "models" / "000001.npz").write_bytes(b"PK")
+    done = laptop()
+    assert "Running" in done.out
+    assert "no forecasts" in done.err
+
+
+def test_with_neither_slurm_nor_a_store_both_are_named(walltime, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", "")
+    done = walltime("jobs")
+    assert done.status == 1
+    assert "sbatch is not on PATH" in done.err
+    assert "there is no store" in done.err
+    assert not (tmp_path / "state").exists()
