@@ -7,19 +7,34 @@ import pandas as pd
 
 from forecast import Model
 from ingest import WalltimeError
+from scheduler_ext.background import in_background
+from scheduler_ext.nightly.night import WriteReport
 from scheduler_ext.nightly.versions import list_versions
 from scheduler_ext.state import State
 
 
-def write_report(state: State, jobs: pd.DataFrame, model: Model | None, live: bool) -> Path:
-    """Write report.html. With `live`, its replay is of the running cluster."""
-    # The plotting library is loaded only now, so that it takes no memory from training.
-    from scheduler_ext.live_cluster import read_cluster
-    from scheduler_ext.report.findings import examine
-    from scheduler_ext.report.page import render_page
+def start_report(state: State, jobs: pd.DataFrame, live: bool) -> WriteReport:
+    """Start the replays, which need no model, and return the function that writes report.html.
 
-    cluster = None
-    with suppress(WalltimeError):  # the page then says that it went by the jobs alone
-        cluster = read_cluster() if live else None
-    findings = examine(jobs, state, cluster, model, list_versions(state.models()))
-    return state.write_private(state.cluster_folder / "report.html", render_page(findings))
+    With `live`, the replays are of the running cluster.
+    """
+    from scheduler_ext.live_cluster import read_cluster
+    from scheduler_ext.report.findings import Examination
+
+    def begin() -> Examination:
+        cluster = None
+        with suppress(WalltimeError):  # the page then says that it went by the jobs alone
+            cluster = read_cluster() if live else None
+        return Examination(jobs, state, cluster)
+
+    # Its errors wait for `write`, so that a fault in the report cannot hold back the model.
+    examination = in_background(begin, state.settings.workers)
+
+    def write(model: Model | None) -> Path:
+        # The plotting library is loaded only now, so that it takes no memory from training.
+        from scheduler_ext.report.page import render_page
+
+        findings = examination().finish(model, list_versions(state.models()))
+        return state.write_private(state.cluster_folder / "report.html", render_page(findings))
+
+    return write

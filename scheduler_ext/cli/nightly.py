@@ -50,10 +50,10 @@ def nightly(
 ) -> None:
     """Ingest, train, check, promote and report: the one line for cron."""
     from scheduler_ext.nightly.night import run_night
-    from scheduler_ext.nightly_report import write_report
+    from scheduler_ext.nightly_report import start_report
 
     talks = (verbose or sys.stdout.isatty()) and not as_json
-    report = write_report if with_report else None
+    report = start_report if with_report else None
     hints = reading_hints(files, columns, delimiter, timezone)
     night = run_night(State(), files or (), report, typer.echo if talks else _ignore, _warn, hints)
     if as_json:
@@ -133,7 +133,7 @@ def report(
 ) -> None:
     """Write one page on accuracy, waste and what the policy would gain."""
     from scheduler_ext.nightly.versions import list_versions, serving
-    from scheduler_ext.report.findings import NEWEST_JOBS, examine
+    from scheduler_ext.report.findings import NEWEST_JOBS, Examination
     from scheduler_ext.report.page import render_page
 
     hints = reading_hints(file, columns, delimiter, timezone)
@@ -145,7 +145,7 @@ def report(
     versions = () if file else list_versions(state.models())
     model = state.models().load() if versions and serving(state.models()) else None
     with progress_bar("Reporting") as progress:
-        findings = examine(jobs, state, machine, model, versions, newest, progress)
+        findings = Examination(jobs, state, machine, newest, progress).finish(model, versions)
     write_output(output, render_page(findings, anonymous))
     done = {"verdict": findings.verdict, "jobs": findings.jobs, "report": str(output.absolute())}
     typer.echo(json.dumps(done) if as_json else f"{findings.verdict}\nThe report is {output}")

@@ -21,14 +21,16 @@ from scheduler_ext.nightly.promotion import check_candidate, jobs_to_check_on
 from scheduler_ext.state import State
 
 Say = Callable[[str], None]
-# It is given the state, the jobs, the serving model, and whether the jobs' cluster runs here.
-WriteReport = Callable[[State, pd.DataFrame, Model | None, bool], Path]
+# It is given the model that serves after the night.
+WriteReport = Callable[[Model | None], Path]
+# It is given the state, the jobs, and whether the jobs' cluster runs here.
+StartReport = Callable[[State, pd.DataFrame, bool], WriteReport]
 
 
 def run_night(
     state: State,
     files: Sequence[Path],
-    write_report: WriteReport | None,
+    start_report: StartReport | None,
     say: Say,
     warn: Say,
     hints: ingest.Hints | None = None,
@@ -37,7 +39,8 @@ def run_night(
 
     Args:
         files: To ingest in place of live accounting.
-        write_report: Is called once the model is settled. None leaves the report as it is.
+        start_report: Is called before training, and what it returns once the model is settled.
+            None leaves the report as it is.
         say: Is told of each step that is done.
         warn: Is told what an admin must know even if the run succeeds.
         hints: What the files may not say of themselves.
@@ -45,7 +48,7 @@ def run_night(
     night, began = Night(), time.monotonic()
     with _shortages_explained(state), _alone(state):
         try:
-            _work(state, files, hints, write_report, night, say, warn)
+            _work(state, files, hints, start_report, night, say, warn)
         except BaseException:
             night.seconds = time.monotonic() - began
             with suppress(OSError, WalltimeError):  # the first fault is the one to tell
@@ -60,7 +63,7 @@ def _work(
     state: State,
     files: Sequence[Path],
     hints: ingest.Hints | None,
-    write_report: WriteReport | None,
+    start_report: StartReport | None,
     night: Night,
     say: Say,
     warn: Say,
@@ -95,6 +98,10 @@ def _work(
             f"accounting has shown no job for {silent_days:.0f} days. If the cluster is in use, "
             "check that `sacct --allusers` shows its jobs to this user"
         )
+    write_report = None
+    if start_report:
+        is_live = not files and not state.is_of_another_cluster()
+        write_report = start_report(state, jobs, is_live)
     night.check, model = _candidate(jobs, settings, version, current)
     state.claim_cluster_folder()
     saved = models.save(replace(model, notes={"check": asdict(night.check), "replaced": version}))
@@ -107,8 +114,7 @@ def _work(
     versions.prune(models)
 
     if write_report:
-        is_live = not files and not state.is_of_another_cluster()
-        night.report = str(write_report(state, jobs, current, is_live))
+        night.report = str(write_report(current))
         say(f"The report is {night.report}")
     if refusal := night.check.refusal:
         stays = f"Model {version} stays" if current else "There is no model yet"

@@ -1,8 +1,9 @@
 """All that the report says, as values. The costly parts look at the newest jobs only."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -10,9 +11,11 @@ import pandas as pd
 import forecast
 import policies
 from forecast import Evaluation, Model, Scores, Settings
+from forecast.training import Progress
 from ingest import WalltimeError
 from policies import Cluster, Comparison, Tuning
 from policies.replay.comparison import LEAST_GAIN
+from scheduler_ext.background import in_background
 from scheduler_ext.nightly.versions import Version
 from scheduler_ext.report.gains import Kind, find_gains
 from scheduler_ext.report.waste import Waste, measure_waste
@@ -77,53 +80,79 @@ class Findings:
         return ", and the scheduling policy would not have helped"
 
 
-def examine(
-    jobs: pd.DataFrame,
-    state: State,
-    cluster: Cluster | None = None,
-    model: Model | None = None,
-    versions: Sequence[Version] = (),
-    newest: int = NEWEST_JOBS,
-    progress: Callable[[int, int], None] = lambda done, total: None,
-) -> Findings:
-    """Reads the state's settings, policy and last tuning, and writes nothing.
+class Examination:
+    """Starts the replays at once, in the background. `finish` works out the rest beside them.
+
+    It reads the state's settings, policy and last tuning, and writes nothing.
 
     Args:
         cluster: None: a pool as large as the most that was in use at once.
-        model: Gives the lines to paste. None: one is trained on the jobs.
     """
-    if jobs.empty:
-        raise WalltimeError("there are no jobs to report on")
-    settings, policy = state.settings, state.policy()
-    recent = jobs.tail(newest).reset_index(drop=True)
-    refit_days = _refit_days(float(np.ptp(recent.submit)) / _DAY_S)
 
-    def half(which: int) -> Callable[[int, int], None]:
-        return lambda done, total: progress(which * total + done, 2 * total)
-
-    evaluation = forecast.evaluate(recent, settings, refit_days, progress=half(0))
-    findings = Findings(
-        cluster=", ".join(jobs.cluster.dropna().unique()).strip(),
-        jobs=len(jobs),
-        first=float(jobs.submit.min()),
-        last=forecast.last_moment(jobs),
-        promised_risk=settings.risk,
-        waste=measure_waste(jobs),
-        examined=len(recent),
-        refit_days=refit_days,
-        evaluation=evaluation,
-        stretches=_stretches(recent, evaluation.forecasts),
-        kinds=_kinds(recent, model, settings),
-        tuning=_last_tuning(state),
-        versions=versions,
-    )
-    try:
-        comparison = policies.compare(
-            recent, cluster, policy, settings, refit_days=refit_days, progress=half(1)
+    def __init__(
+        self,
+        jobs: pd.DataFrame,
+        state: State,
+        cluster: Cluster | None = None,
+        newest: int = NEWEST_JOBS,
+        progress: Progress = lambda done, total: None,
+    ) -> None:
+        if jobs.empty:
+            raise WalltimeError("there are no jobs to report on")
+        self._jobs = jobs
+        self._state = state
+        self._recent = jobs.tail(newest).reset_index(drop=True)
+        self._refit_days = _refit_days(float(np.ptp(self._recent.submit)) / _DAY_S)
+        self._evaluation_progress, replay_progress = _halves(progress)
+        compare = partial(
+            policies.compare,
+            self._recent,
+            cluster,
+            state.policy(),
+            state.settings,
+            refit_days=self._refit_days,
+            progress=replay_progress,
         )
-    except WalltimeError as error:
-        return replace(findings, why_no_replay=str(error))
-    return replace(findings, comparison=comparison)
+        self._wait_for_comparison = in_background(compare, state.settings.workers)
+
+    def finish(self, model: Model | None = None, versions: Sequence[Version] = ()) -> Findings:
+        """`model` gives the lines to paste. Without one, a model is trained on the jobs."""
+        jobs = self._jobs
+        recent = self._recent
+        settings = self._state.settings
+        evaluation = forecast.evaluate(
+            recent, settings, self._refit_days, progress=self._evaluation_progress
+        )
+        findings = Findings(
+            cluster=", ".join(jobs.cluster.dropna().unique()).strip(),
+            jobs=len(jobs),
+            first=float(jobs.submit.min()),
+            last=forecast.last_moment(jobs),
+            promised_risk=settings.risk,
+            waste=measure_waste(jobs),
+            examined=len(recent),
+            refit_days=self._refit_days,
+            evaluation=evaluation,
+            stretches=_stretches(recent, evaluation.forecasts),
+            kinds=_kinds(recent, model, settings),
+            tuning=_last_tuning(self._state),
+            versions=versions,
+        )
+        try:
+            return replace(findings, comparison=self._wait_for_comparison())
+        except WalltimeError as error:
+            return replace(findings, why_no_replay=str(error))
+
+
+def _halves(progress: Progress) -> tuple[Progress, Progress]:
+    """Split one progress bar between two pieces of work that run side by side."""
+    shares_done = [0.0, 0.0]
+
+    def tell(half: int, done: int, total: int) -> None:
+        shares_done[half] = done / total
+        progress(round(50 * sum(shares_done)), 100)
+
+    return partial(tell, 0), partial(tell, 1)
 
 
 def _refit_days(days: float) -> float:

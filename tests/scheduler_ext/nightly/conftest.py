@@ -10,7 +10,7 @@ import pytest
 
 import ingest
 from scheduler_ext.nightly.night import run_night
-from scheduler_ext.nightly_report import write_report
+from scheduler_ext.nightly_report import start_report
 from scheduler_ext.state import State
 
 
@@ -41,7 +41,7 @@ class Site:
         )
 
     def night(self, with_report=False):
-        report = write_report if with_report else None
+        report = start_report if with_report else None
         return run_night(self.state, [self.exports.last_days], report, print, print)
 
     def copy(self, folder):

@@ -154,6 +154,18 @@ def test_rollback_skips_what_was_rolled_back_before(site, walltime):
     assert site.serving == 3
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_report_that_cannot_start_does_not_hold_back_the_model(site, walltime, threads):
+    (site.folder / "policy.toml").write_text("max_boost = -1\n")
+    site.state.config_file.write_text(
+        f'policy_file = "policy.toml"\n[model]\ntrees = 8\nthreads = {threads}\n'
+    )
+    ran = walltime("nightly", site.exports.last_days)
+    assert ran.status == 1
+    assert "max_boost" in ran.err
+    assert site.serving == 2
+
+
 def test_a_model_chosen_during_the_run_is_not_overridden(site, walltime, monkeypatch):
     add_models(site, 1)
     read_window = forecast.training_window

@@ -16,7 +16,7 @@ from forecast import Settings, train
 from ingest.job_names import name_stem
 from ingest.workflow_steps import step_of
 from scheduler_ext.nightly.versions import list_versions
-from scheduler_ext.report.findings import examine
+from scheduler_ext.report.findings import Examination
 from scheduler_ext.report.gains import find_gains
 from scheduler_ext.report.page import render_page
 from scheduler_ext.report.waste import measure_waste
@@ -57,7 +57,7 @@ def findings(yesterday, hostile_jobs, tmp_path_factory):
     state = yesterday.copy(tmp_path_factory.mktemp("tuned")).state
     tuning = policies.tune(hostile_jobs, state.folder / "tuning", settings=state.settings, trials=3)
     (state.folder / "tuning.json").write_text(tuning.model_dump_json())
-    return examine(hostile_jobs, state, versions=list_versions(state.models()))
+    return Examination(hostile_jobs, state).finish(versions=list_versions(state.models()))
 
 
 @pytest.fixture(scope="module")
@@ -215,3 +215,22 @@ def test_mistakes_are_named_before_the_work(exports, walltime):
     assert "run `walltime ingest`, or name a file" in walltime("report").err
     assert "cannot write" in walltime("report", exports.earlier, "--output", "no/such.html").err
     assert walltime("report", exports.earlier, "--output", exports.earlier).status == 2
+
+
+def test_findings_are_the_same_on_one_thread_and_side_by_side(site):
+    def findings_on(threads):
+        site.state.config_file.write_text(f"[model]\ntrees = 8\nthreads = {threads}\n")
+        told = []
+        examination = Examination(
+            site.exports.jobs, site.state, progress=lambda done, total: told.append(done / total)
+        )
+        found = examination.finish()
+        assert max(told) == 1
+        return found
+
+    one = findings_on(1)
+    other = findings_on(2)
+    assert one.comparison.runs == other.comparison.runs
+    pd.testing.assert_frame_equal(
+        one.evaluation.forecasts, other.evaluation.forecasts, check_exact=True
+    )
