@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from abrsf.grower import Shape
 from forecast.settings import Settings
 from ingest import History
 from ingest.history.arrays import INTERRUPTED
@@ -13,6 +14,11 @@ _POOL_ROWS = 60_000
 _RECENT_DAYS = 14.0  # a job this old counts half, and one twice as old a third
 _BURST_DAMPING = 0.25  # n jobs of one user and day count as n ** (1 - this)
 _LATER_LOOK = 0.5  # the weight of a job as seen at its start, beside 1 at submit
+_MOST_OF_ROWS = 0.6  # in any one tree
+_FEATURES_TRIED = 24
+_LATER_SHARE = 0.2
+_LATER_DAYS = 28
+_FEWEST_LATER = 3000
 
 
 class Examples(NamedTuple):
@@ -46,14 +52,36 @@ def chances(weights: NDArray[np.float64], rows: float, most: float) -> NDArray[n
     return np.minimum(weights * scales[np.argmax(scales * falling <= most)], most)
 
 
+def weigh_jobs(runs: NDArray[np.void]) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+    """Return each job's weight, and how many jobs its user submitted that day."""
+    age_days = (runs["submit"].max(initial=-np.inf) - runs["submit"]) / 86_400
+    together = np.bincount(runs["first_of_day"])[runs["first_of_day"]]
+    return together**-_BURST_DAMPING / (1 + age_days / _RECENT_DAYS), together
+
+
+def plan_trees(
+    rows_a_tree: int, leaf_rows: int, weights: NDArray[np.float64]
+) -> tuple[NDArray[np.float64], Shape]:
+    """Return how often each row is in a tree, on average, and the trees' shape."""
+    count = np.count_nonzero(weights)
+    draws = chances(weights, min(rows_a_tree, 0.8 * _MOST_OF_ROWS * count), _MOST_OF_ROWS)
+    # A short history needs small leaves, or it could not tell its users apart.
+    fewest_rows = int(np.clip(np.sqrt(count) / 4, 2, leaf_rows))
+    return draws, Shape(fewest_rows, 3 * leaf_rows, _FEATURES_TRIED)
+
+
+def start_of_later_slice(submits: NDArray[np.float64], now: float) -> float:
+    """Return the moment from which jobs are held out, to tune a pilot forest on."""
+    recent = max(int(np.sum(submits >= now - _LATER_DAYS * 86_400)), _FEWEST_LATER)
+    return float(np.quantile(submits, 1 - min(_LATER_SHARE, recent / len(submits))))
+
+
 def draw_examples(
     history: History, jobs: NDArray[np.int64], now: float, random: np.random.Generator
 ) -> Examples:
     arrays = history.arrays
     runs = arrays.runs[jobs]
-    age_days = (runs["submit"].max() - runs["submit"]) / 86_400
-    together = np.bincount(runs["first_of_day"])[runs["first_of_day"]]
-    weights = together**-_BURST_DAMPING / (1 + age_days / _RECENT_DAYS)
+    weights, together = weigh_jobs(runs)
     looks = np.r_[np.arange(len(jobs)), np.flatnonzero(runs["looked_again"])]
     weights = np.r_[weights, _LATER_LOOK * weights[runs["looked_again"]]]
 

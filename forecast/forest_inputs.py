@@ -1,22 +1,33 @@
 """Describes the job model to `abrsf.fitting`: what its trees split on, and what it is tuned for."""
 
+from functools import partial
+
 import numpy as np
 from numpy.typing import NDArray
 
+from abrsf.attention import Forest, Keys
 from abrsf.binning import bin_features
 from abrsf.fitting import Fitter, Tuning
-from abrsf.grower import Shape
 from abrsf.logrank import logrank_scores
+from abrsf.trees import Trees
 from forecast import anchors
+from forecast.attention_keys import Comparison
 from forecast.bulk import held_means
-from forecast.examples import Examples, chances
+from forecast.examples import Examples, chances, plan_trees
 from forecast.kernel import ModelArrays
 from ingest.history.features import TIME_COLUMNS, column
 
+JOB_COMPARISON = Comparison(
+    column,
+    {
+        "user_label": 0.7, "stem_label": 0.1, "kind_label": 0.4, "request_label": 0.1,
+        "exact_label": 0.2, "limit": 0.05, "cpus": 0.1, "like_last": 0.0, "like_median": 0.05,
+        "like_last_limit_gap": 0.0, "like_spread": 0.2, "like_since_end": 0.15,
+        "exact_running_for": 0.2, "user_since_end": 0.15,
+    },
+)  # fmt: skip
 _ROWS_A_TREE = 20_000
-_MOST_OF_ROWS = 0.6
 _LEAF_ROWS = 14
-_FEATURES_TRIED = 24
 _PILOT_TREES = 24
 _VALIDATION_ROWS = 2500
 _POINTS_A_LOG, _POINTS = 4, 64
@@ -34,15 +45,14 @@ def job_fitter(examples: Examples, random: np.random.Generator, threads: int) ->
     scores = np.stack([logrank_scores(view, examples.ended, rho=1) for view in views], 1)
     scores /= scores.std(axis=0).clip(min=1e-9)
     binned = bin_features(examples.features).only(TIME_COLUMNS)
-    return Fitter(binned, scores, examples.weights, _plan_trees, random, threads)
+    plan = partial(plan_trees, _ROWS_A_TREE, _LEAF_ROWS)
+    return Fitter(binned, scores, examples.weights, plan, random, threads)
 
 
-def _plan_trees(weights: NDArray[np.float64]) -> tuple[NDArray[np.float64], Shape]:
-    count = np.count_nonzero(weights)
-    draws = chances(weights, min(_ROWS_A_TREE, 0.8 * _MOST_OF_ROWS * count), _MOST_OF_ROWS)
-    # A short history needs small leaves, or it could not tell its users apart.
-    leaf_rows = int(np.clip(np.sqrt(count) / 4, 2, _LEAF_ROWS))
-    return draws, Shape(leaf_rows, 3 * _LEAF_ROWS, _FEATURES_TRIED)
+def untuned_forest(trees: Trees, keys: Keys, examples: Examples, now: float) -> Forest:
+    """Return the trees with the attention that fitting starts from, and rows' ages as of `now`."""
+    rows = examples.features, examples.ended, examples.together, now - examples.submits
+    return JOB_COMPARISON.untuned_forest(trees, keys, *rows)
 
 
 def job_tuning(

@@ -10,12 +10,14 @@ from forecast.calibration import Calibration
 from forecast.ceilings import Ceilings
 from forecast.kernel import ModelArrays
 from forecast.usage import UsageArrays
+from forecast.waits.curve import WaitArrays
 
 
 @dataclass(frozen=True, slots=True)
 class Model:
     arrays: ModelArrays
     usage: UsageArrays
+    waits: WaitArrays
     evidence: NDArray[np.void]  # of dtype calibration.EVIDENCE, for the next model to build on
     calibration: Calibration
     ceilings: Ceilings

@@ -15,8 +15,8 @@ from ingest.atomic import DRAFT_SUFFIX, synced_draft, write_atomically
 if TYPE_CHECKING:
     from forecast.model import Model
 
-FORMAT = 2
-_PARTS = ("arrays", "usage", "evidence", "calibration", "ceilings", "never_recorded")
+FORMAT = 3
+_PARTS = ("arrays", "usage", "waits", "evidence", "calibration", "ceilings", "never_recorded")
 _FACTS = ("trained_at", "through", "jobs", "tuned_through", "notes")
 _DAMAGE = (OSError, EOFError, KeyError, TypeError, ValueError, RuntimeError, zipfile.BadZipFile)
 

@@ -11,12 +11,11 @@ from numpy.typing import NDArray
 from abrsf.attention import with_attention
 from abrsf.fitting import Fitter
 from forecast.anchors import anchor_rows, anchors_of
-from forecast.attention_keys import job_keys, untuned_forest
 from forecast.calibration import EVIDENCE, calibrate, uncalibrated
 from forecast.ceilings import find_ceilings
 from forecast.evidence import gather_evidence
-from forecast.examples import Examples, draw_examples, started_jobs
-from forecast.forest_inputs import job_fitter, job_tuning
+from forecast.examples import Examples, draw_examples, start_of_later_slice, started_jobs
+from forecast.forest_inputs import JOB_COMPARISON, job_fitter, job_tuning, untuned_forest
 from forecast.kernel import ModelArrays
 from forecast.model import Model
 from forecast.settings import Settings
@@ -26,6 +25,8 @@ from forecast.usage import (
     blank_usage,
     usage_targets,
 )
+from forecast.waits.curve import blank_waits
+from forecast.waits.training import fit_waits
 from forecast.window import last_moment
 from ingest import History, WalltimeError
 from ingest.history.arrays import OUT_OF_MEMORY
@@ -33,7 +34,6 @@ from ingest.history.arrays import OUT_OF_MEMORY
 Progress = Callable[[int, int], None]  # steps done, and steps in all
 
 _USAGE_TREES = 32
-_LATER_SHARE, _LATER_DAYS, _FEWEST_LATER = 0.2, 28, 3000
 _RETUNE_SHARE = 0.15  # of the window being new
 
 
@@ -77,7 +77,7 @@ def fit_model(
     Args:
         previous: The model that has been serving. Calibration goes by how it has fared, and its
             attention and W are kept until enough of the window is new.
-        advise: Also prepare what only advice needs: calibration, memory and CPU efficiency.
+        advise: Also prepare what only advice needs: calibration, memory, CPU efficiency and waits.
     """
     step = progress or (lambda done, total: None)
     runs = history.arrays.runs
@@ -93,14 +93,17 @@ def fit_model(
     random = np.random.default_rng(settings.seed)
     examples = draw_examples(history, jobs, now, random)
     fitter = job_fitter(examples, random, settings.workers)
-    compared = tuned_before.arrays.forest.keys if tuned_before else job_keys(examples)
+    if tuned_before:
+        compared = tuned_before.arrays.forest.keys
+    else:
+        compared = JOB_COMPARISON.keys(examples.features)
     forest = untuned_forest(fitter.grow(settings.trees), compared, examples, examples.submits.max())
     landmarks = anchors_of(examples.features)
     rows = anchor_rows(landmarks, examples.log_times, examples.outcomes, examples.ended)
     arrays = ModelArrays(forest, rows, np.ones(2))
     step(2, 4)
 
-    cut = _start_of_later_slice(runs["submit"][jobs], now)
+    cut = start_of_later_slice(runs["submit"][jobs], now)
     earlier, later = runs["end"][examples.jobs] < cut, runs["submit"][examples.jobs] >= cut
     pilot = None
     if tuned_before:
@@ -125,6 +128,7 @@ def fit_model(
     model = Model(
         arrays,
         _grow_usage(fitter, examples, arrays, runs[examples.jobs]) if advise else blank_usage(),
+        fit_waits(history, now, settings) if advise else blank_waits(),
         evidence,
         calibrate(evidence, its_runs, now) if len(evidence) else uncalibrated(),
         find_ceilings(history.arrays.requests[jobs if advise else jobs[:0]]),
@@ -136,11 +140,6 @@ def fit_model(
     )
     step(4, 4)
     return model
-
-
-def _start_of_later_slice(submits: NDArray[np.float64], now: float) -> float:
-    recent = max(int(np.sum(submits >= now - _LATER_DAYS * 86_400)), _FEWEST_LATER)
-    return float(np.quantile(submits, 1 - min(_LATER_SHARE, recent / len(submits))))
 
 
 def _grow_usage(

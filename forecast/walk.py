@@ -15,12 +15,14 @@ from forecast.limits import OPTION_RISKS
 from forecast.model import Model
 from forecast.settings import Settings
 from forecast.training import Progress, fit_model
+from forecast.waits.curve import WAIT_PERCENTS, blank_waits, wait_quantiles
 from ingest import History
 from ingest.history import events, keys
 from ingest.history.arrays import HistoryArrays
 
 PERCENTS = (10, 30, 50, 70, 90, 95, 99)
 HELD_COLUMNS = [f"held_q{percent}" for percent in PERCENTS]
+WAIT_COLUMNS = [f"wait_q{percent}" for percent in WAIT_PERCENTS]
 OFFER_COLUMNS = {0.1: "offer_10_s", 0.2: "offer_20_s"}  # by risk
 _REASON_NAMES = {reason: reason.name.lower() for reason in Reason}
 

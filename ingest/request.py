@@ -28,6 +28,7 @@ class Request:
     gpus: float = math.nan
     mem_mb: float = math.nan
     array_size: float = 1
+    qos: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -71,3 +71,14 @@ class HistoryArrays(NamedTuple):
     # (jobs, features), or no rows where features are not kept
     at_submit: NDArray[np.float32]
     at_start: NDArray[np.float32]
+
+
+def grown(array: NDArray, rows: int, blank: object = None) -> NDArray:
+    """`array` with room for `rows`. Growing by a quarter keeps appends linear in all."""
+    if rows <= len(array):
+        return array
+    larger = np.zeros((max(rows, len(array) * 5 // 4), *array.shape[1:]), array.dtype)
+    larger[: len(array)] = array
+    if blank is not None:
+        larger[len(array) :] = blank
+    return larger

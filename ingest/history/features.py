@@ -12,36 +12,32 @@ from numpy.typing import NDArray
 from ingest.history import keys
 from ingest.history.arrays import COMPLETED, NO_JOB, RECENT, TIMED_OUT, HistoryArrays
 from ingest.history.real_runs import REAL_RUNS, cover_every_run, describe_real_runs, sort_in_place
+from ingest.history.rows import LABELS, fields, log_age, named
 from ingest.history.sizes import Scaling, fit_scaling, growth, is_out_of_reach
 from ingest.job_names import Naming
 
-
-def _fields(*names: str) -> np.dtype:
-    return np.dtype([(name, np.float32) for name in names])
-
-
-_OF_REQUEST = _fields(
+_OF_REQUEST = fields(
     "limit", "cpus", "nodes", "gpus", "memory", "array_size", "size_hint", "waited", "hour_utc",
     "partition_label", "user_label", "stem_label", "kind_label", "request_label", "exact_label",
 )  # fmt: skip
 # Of the jobs under one key. A share is of the job's own limit.
-_OF_GROUP = _fields(
+_OF_GROUP = fields(
     "ended", "last", "second_last", "third_last", "trend", "median", "shortest", "longest",
     "spread", "last_share", "mean_share", "longest_share", "last_outcome", "failures", "timeouts",
     "since_end", "since_its_submit", "waiting", "running", "running_for", "since_submit",
     "previous",
 )  # fmt: skip
 # "Like" is the closest key that has an ended job. A gap is the first named minus the second.
-_OF_LIKE = _fields(
+_OF_LIKE = fields(
     "key", "last_limit_gap", "median_limit_gap", "longest_limit_gap", "shortest_limit_gap",
     "trend_limit_gap", "last_median_gap", "last_step", "range", "previous_last_gap",
 )  # fmt: skip
-_OF_USAGE = _fields(
+_OF_USAGE = fields(
     "last_efficiency", "mean_efficiency", "memories", "last_memory", "most_memory", "mean_memory",
     "memory_spread",
 )  # fmt: skip
 # What the advice reads, and no forest does. The same goes for REAL_RUNS.
-_FOR_ADVICE = _fields(
+_FOR_ADVICE = fields(
     "open_siblings", "stem_completed", "named", "size_out_of_reach", "stem_highest_limit",
     "unknown_script",
 )  # fmt: skip
@@ -63,22 +59,17 @@ _FEATURES = np.dtype(
     ]
 )
 
-
-def _named(prefix: str, fields: np.dtype) -> list[str]:
-    return [prefix + name for name in fields.names or ()]
-
-
 _KEY_NAMES = list(keys.KEYS)
 # The columns of a row, in the order of _FEATURES.
 FEATURE_NAMES = (
-    *_named("", _OF_REQUEST),
-    *(name for key in _KEY_NAMES for name in _named(f"{key}_", _OF_GROUP)),
-    *_named("like_", _OF_GROUP),
-    *_named("like_", _OF_LIKE),
+    *named("", _OF_REQUEST),
+    *(name for key in _KEY_NAMES for name in named(f"{key}_", _OF_GROUP)),
+    *named("like_", _OF_GROUP),
+    *named("like_", _OF_LIKE),
     "kind_chained",
-    *_named("real_", REAL_RUNS),
-    *(name for key in _USAGE_KEYS for name in _named(f"{_KEY_NAMES[key]}_", _OF_USAGE)),
-    *_named("", _FOR_ADVICE),
+    *named("real_", REAL_RUNS),
+    *(name for key in _USAGE_KEYS for name in named(f"{_KEY_NAMES[key]}_", _OF_USAGE)),
+    *named("", _FOR_ADVICE),
 )
 FEATURE_COUNT = len(FEATURE_NAMES)
 column = FEATURE_NAMES.index
@@ -96,7 +87,6 @@ _OLDER_RUN_WEIGHT = 0.75  # in a mean, beside that of the run after it
 _PROMPTLY_S = 600  # a script resubmits within this time; a person rarely does
 _LINKS_OF_A_CHAIN = 2
 _TIMEOUTS_ON_PURPOSE = 6
-_LABELS = 2**24  # as many whole numbers as a float32 tells apart
 
 
 @njit(cache=True, nogil=True)
@@ -160,9 +150,9 @@ def _describe_request(
     out.memory = _log_amount(request[keys.MEMORY])
     out.array_size = _log_amount(request[keys.ARRAY_SIZE])
     out.size_hint = np.log1p(request[keys.SIZE_HINT])
-    out.waited = _log_age(waited_s)
+    out.waited = log_age(waited_s)
     out.hour_utc = now % 86400 // 3600
-    out.partition_label = request[keys.PARTITION] % _LABELS
+    out.partition_label = request[keys.PARTITION] % LABELS
     out.user_label = _label(history, groups[keys.BY_USER])
     out.stem_label = _label(history, groups[keys.BY_STEM])
     out.kind_label = _label(history, groups[keys.BY_KIND])
@@ -176,15 +166,10 @@ def _log_amount(amount: float) -> float:
 
 
 @njit(cache=True, nogil=True, inline="always")
-def _log_age(seconds: float) -> np.float32:
-    return np.log(np.float32(1 + max(seconds, 0.0)))
-
-
-@njit(cache=True, nogil=True, inline="always")
 def _label(history: HistoryArrays, group: int) -> float:
     """A number that names the group, once one of its jobs has ended."""
     if history.groups[group]["ended"]:
-        return history.groups[group]["key_hash"] % _LABELS
+        return history.groups[group]["key_hash"] % LABELS
     return np.nan
 
 
@@ -242,8 +227,8 @@ def _describe_ended(
     out.last_outcome = run["outcome"]
     out.failures = failures / weights
     out.timeouts = timeouts / weights
-    out.since_end = _log_age(now - run["end"])
-    out.since_its_submit = _log_age(now - run["submit"])
+    out.since_end = log_age(now - run["end"])
+    out.since_its_submit = log_age(now - run["submit"])
 
 
 @njit(cache=True, nogil=True, inline="always")
@@ -255,16 +240,16 @@ def _describe_open(history: HistoryArrays, group: int, now: float, out: np.recor
     if previous != NO_JOB and history.runs[previous]["submit"] >= now:
         waiting -= state["burst"]
         previous = state["before_burst"]
-    out.waiting = _log_age(waiting)
-    out.running = _log_age(state["running"])
+    out.waiting = log_age(waiting)
+    out.running = log_age(state["running"])
     if state["running"]:
-        out.running_for = _log_age(now - state["sum_of_starts"] / state["running"])
+        out.running_for = log_age(now - state["sum_of_starts"] / state["running"])
     if previous != NO_JOB:
         run = history.runs[previous]
-        out.since_submit = _log_age(now - run["submit"])
+        out.since_submit = log_age(now - run["submit"])
         if not np.isnan(run["start"]):
             is_running = np.isnan(run["end"])
-            out.previous = _log_age(now - run["start"]) if is_running else run["log_elapsed"]
+            out.previous = log_age(now - run["start"]) if is_running else run["log_elapsed"]
 
 
 @njit(cache=True, nogil=True, inline="always")

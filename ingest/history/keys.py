@@ -25,6 +25,7 @@ _FROM_TEXT: dict[str, tuple[str, Callable[[str], float]]] = {
     "user": ("user", _code),
     "account": ("account", _code),
     "partition": ("partition", _code),
+    "qos": ("qos", _code),
     "work_dir": ("work_dir", _code),
     "size_hint": ("comment", lambda comment: Wishes.from_comment(comment).size),
 }
@@ -32,9 +33,12 @@ _OF_IDENTITY = ("name", "stem", "named")  # the last is a job_names.Naming
 _NUMBERS = ("limit_s", "cpus", "nodes", "gpus", "mem_mb", "array_size")
 # A key's hash depends on the order of its fields, and saved models split on those hashes.
 FIELDS = (
-    "user", "account", "partition", "name", "stem", "work_dir", "size_hint", "named", *_NUMBERS,
+    "user", "account", "partition", "name", "stem", "work_dir", "size_hint", "named", "qos",
+    *_NUMBERS,
 )  # fmt: skip
-USER, ACCOUNT, PARTITION, NAME, STEM, WORK_DIR, SIZE_HINT, NAMED = range(FIELDS.index("limit_s"))
+USER, ACCOUNT, PARTITION, NAME, STEM, WORK_DIR, SIZE_HINT, NAMED, QOS = range(
+    FIELDS.index("limit_s")
+)
 LIMIT, CPUS, NODES, GPUS, MEMORY, ARRAY_SIZE = map(FIELDS.index, _NUMBERS)
 
 KEYS = {
@@ -117,18 +121,25 @@ def _settle(requests: NDArray[np.float64]) -> NDArray[np.float64]:
     return requests
 
 
-@njit(cache=True, nogil=True)
 def hash_keys(requests: NDArray[np.float64]) -> NDArray[np.int64]:
     """(jobs, KEY_COUNT); 0 for the account's key where there is no account."""
-    hashes = np.zeros((len(requests), KEY_COUNT), np.uint64)
-    bits = requests.view(np.uint64)
-    for job in range(len(requests)):
-        for key in range(KEY_COUNT - np.isnan(requests[job, ACCOUNT])):
+    hashes = hash_fields(requests, _KEY_FIELDS)
+    hashes[np.isnan(requests[:, ACCOUNT]), BY_ACCOUNT] = 0
+    return hashes
+
+
+@njit(cache=True, nogil=True)
+def hash_fields(rows: NDArray[np.float64], key_fields: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """(rows, keys). `key_fields` is (keys, fields), and marks the fields that make up each key."""
+    hashes = np.zeros((len(rows), len(key_fields)), np.uint64)
+    bits = rows.view(np.uint64)
+    for row in range(len(rows)):
+        for key in range(len(key_fields)):
             mixed = np.uint64(key + 1)
-            for field in range(requests.shape[1]):
-                if _KEY_FIELDS[key, field]:
-                    mixed += np.uint64(1) if np.isnan(requests[job, field]) else bits[job, field]
+            for field in range(rows.shape[1]):
+                if key_fields[key, field]:
+                    mixed += np.uint64(1) if np.isnan(rows[row, field]) else bits[row, field]
                     for _ in range(2):
                         mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
-            hashes[job, key] = mixed
+            hashes[row, key] = mixed
     return hashes.view(np.int64)

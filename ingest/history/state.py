@@ -17,6 +17,7 @@ from ingest.history.arrays import (
     OUTCOMES,
     RUN,
     HistoryArrays,
+    grown,
 )
 from ingest.history.features import FEATURE_COUNT, describe
 from ingest.history.keys import (
@@ -30,11 +31,14 @@ from ingest.history.keys import (
     encode_request,
     hash_keys,
 )
+from ingest.history.queue.state import QueueHistory
 from ingest.history.real_runs import usual_limit_s
 from ingest.history.timeline import Times, in_order
 from ingest.request import Request
 
-_SITE_FIELDS = [keys.ACCOUNT, keys.PARTITION, keys.WORK_DIR, keys.CPUS, keys.NODES, keys.MEMORY]
+_SITE_FIELDS = [
+    keys.ACCOUNT, keys.PARTITION, keys.QOS, keys.WORK_DIR, keys.CPUS, keys.NODES, keys.MEMORY,
+]  # fmt: skip
 _LENDERS = [BY_STEM, BY_USER]  # whose last job fills a request's gaps
 
 _OF_EVENTS = ["submit", "start", "end", "log_elapsed"]
@@ -83,6 +87,7 @@ class History:
             at_submit=np.empty((0, FEATURE_COUNT), np.float32),
             at_start=np.empty((0, FEATURE_COUNT), np.float32),
         )
+        self.queue = QueueHistory()
         self.admit(jobs)
 
     def admit(self, jobs: pd.DataFrame) -> NDArray[np.int64]:
@@ -188,6 +193,7 @@ class History:
         hints = requests[:, keys.SIZE_HINT]
         self.arrays.runs["log_size"][numbers] = np.log(np.where(hints > 0, hints, np.nan))
         self.arrays.runs["script"][numbers] = self.arrays.group_of[numbers, BY_STEM]
+        self.queue.note(numbers, requests, jobs.eligible.to_numpy())
         unknown = self.never_recorded
         self.never_recorded = unknown[np.isnan(requests[:, unknown]).all(axis=0)]
 
@@ -222,14 +228,3 @@ class History:
             at_submit=grown(old.at_submit, kept),
             at_start=grown(old.at_start, kept),
         )
-
-
-def grown(array: NDArray, rows: int, blank: object = None) -> NDArray:
-    """`array` with room for `rows`. Growing by a quarter keeps appends linear in all."""
-    if rows <= len(array):
-        return array
-    larger = np.zeros((max(rows, len(array) * 5 // 4), *array.shape[1:]), array.dtype)
-    larger[: len(array)] = array
-    if blank is not None:
-        larger[len(array) :] = blank
-    return larger
