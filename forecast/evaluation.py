@@ -26,7 +26,9 @@ from forecast.scores import (
 )
 from forecast.settings import Settings
 from forecast.training import Progress
-from forecast.walk import HELD_COLUMNS, PERCENTS, Period, walk_forward
+from forecast.waits.scores import Waited, WaitScores, score_waits
+from forecast.walk import HELD_COLUMNS, PERCENTS, WAIT_COLUMNS, Period, walk_forward
+from forecast.window import last_moment
 from ingest import WalltimeError
 from ingest.history.features import column
 from ingest.history.state import cpu_efficiency
@@ -64,6 +66,7 @@ class Evaluation:
     scores: Scores  # these and the rest leave out the first quarter of the jobs
     methods: tuple[MethodScores, ...]  # ours first
     efficiency: tuple[EfficiencyScores, ...]  # empty without CPU times
+    waits: tuple[WaitScores, ...]  # ours first; empty where no job has started
 
 
 def evaluate(
@@ -128,7 +131,24 @@ def evaluate(
         if len(error)
     )
     scores = score_forecasts(jobs, forecasts.iloc[first:])
-    return Evaluation(forecasts, scores, tuple(methods), tuple(efficiency))
+    waits = _score_waits(jobs, forecasts, periods, first)
+    return Evaluation(forecasts, scores, tuple(methods), tuple(efficiency), waits)
+
+
+def _score_waits(
+    jobs: pd.DataFrame, forecasts: pd.DataFrame, periods: Sequence[Period], first: int
+) -> tuple[WaitScores, ...]:
+    waited = Waited.of_jobs(jobs, last_moment(jobs))
+    ours_s = forecasts[WAIT_COLUMNS].to_numpy()
+    recent_s = np.empty_like(ours_s)
+    for period in periods:
+        recent_s[period.jobs] = waited.recent_quantiles(period.now)
+    scored = waited.take(slice(first, None))
+    found = (
+        score_waits(method, scored, quantiles_s[first:])
+        for method, quantiles_s in (("walltime", ours_s), ("recent waits", recent_s))
+    )
+    return tuple(filter(None, found))
 
 
 def _spread_by_past_errors(

@@ -20,9 +20,9 @@ from forecast.settings import Settings
 from forecast.window import last_moment, without_future
 from ingest import History, Request, job_table
 from ingest.history import events, keys
-from ingest.history.arrays import HistoryArrays, grown
+from ingest.history.arrays import HistoryArrays
 from ingest.history.features import FEATURE_COUNT, describe_job
-from ingest.history.state import Described, attempts
+from ingest.history.state import Described, attempts, grown
 from ingest.workflow_steps import shown_name
 
 if TYPE_CHECKING:

@@ -27,3 +27,8 @@ class Model:
     jobs: int  # in its training window
     tuned_through: float  # as `through`, for its attention and W
     notes: dict[str, Any] = field(default_factory=dict)  # JSON values that are saved with it
+
+    @property
+    def forecasts_waits(self) -> bool:
+        """False for a model that an earlier release saved."""
+        return len(self.waits.waits_s) > 0

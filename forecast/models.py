@@ -40,10 +40,11 @@ class Models:
         import numpy as np
 
         from forecast.migration import COLUMN_NAMES
+        from forecast.named_arrays import flatten
 
         about = {name: getattr(model, name) for name in _FACTS}
         about |= {"format": FORMAT, **COLUMN_NAMES}
-        arrays = dict(item for part in _PARTS for item in _flatten(part, getattr(model, part)))
+        arrays = dict(item for part in _PARTS for item in flatten(part, getattr(model, part)))
 
         def write(file: BinaryIO) -> None:
             np.savez(file, allow_pickle=False, about=np.array(json.dumps(about).encode()), **arrays)
@@ -104,6 +105,7 @@ class Models:
     def _read_whole(self, version: int) -> Model:
         from forecast.migration import brought_up_to_date
         from forecast.model import Model
+        from forecast.named_arrays import rebuild
 
         about = self._about(version)
         with self._opened(version) as stored:
@@ -112,7 +114,7 @@ class Models:
                 raise ValueError(f"a bad checksum in {member}")
             kinds = get_type_hints(Model)
             arrays = brought_up_to_date(dict(stored), about, version)
-            parts = {part: _rebuild(part, kinds[part], arrays) for part in _PARTS}
+            parts = {part: rebuild(part, kinds[part], arrays) for part in _PARTS}
             return Model(**parts, **{name: about[name] for name in _FACTS})
 
     def _link_under_next_number(self, draft: Path) -> int:
@@ -150,23 +152,3 @@ class Models:
                 yield np.lib.npyio.NpzFile(file, allow_pickle=False)
             except _DAMAGE as error:
                 raise WalltimeError(f"{path} is damaged ({error}): run `walltime train`") from None
-
-
-def _flatten(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, tuple):
-        for field, part in value._asdict().items():  # type: ignore[attr-defined]
-            yield from _flatten(f"{name}.{field}", part)
-    else:
-        yield name, value
-
-
-def _rebuild(name: str, kind: Any, stored: Any) -> Any:
-    import numpy as np
-
-    if isinstance(kind, type) and issubclass(kind, tuple):
-        fields = get_type_hints(kind).items()
-        return kind(*(_rebuild(f"{name}.{field}", part, stored) for field, part in fields))
-    array = stored[name]
-    if array.dtype.names:  # the file keeps the padding, but not that it is for alignment
-        return array.view(np.dtype([(n, array.dtype[n]) for n in array.dtype.names], align=True))
-    return int(array) if kind is int else array

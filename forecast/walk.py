@@ -64,9 +64,18 @@ class _Walk:
         events.record_events(arrays, self._events[self._recorded : stop])
         self._recorded = max(stop, self._recorded)
 
-    def serve(self, model: Model | None, rows: slice) -> pd.DataFrame:
-        """Advise these jobs, each by the features that it had at its submission."""
-        self.advance(np.nextafter(self.submits[rows].max(initial=-np.inf), np.inf))
+    def serve(self, models: Sequence[Model | None], rows: slice) -> list[pd.DataFrame]:
+        """Let each model advise these jobs, by the features that they had at their submission."""
+        submits = self.submits[rows]
+        last = submits.max(initial=-np.inf)
+        self.advance(np.nextafter(last, np.inf))
+        numbers = np.arange(len(self.submits))[rows]
+        of_queue = self.history.queue.catch_up(self.history.arrays, last, numbers, submits)
+        return [self._forecasts(model, rows, of_queue) for model in models]
+
+    def _forecasts(
+        self, model: Model | None, rows: slice, of_queue: NDArray[np.float32]
+    ) -> pd.DataFrame:
         requests = self.history.arrays.requests[rows]
         features = self.history.arrays.at_submit[rows]
         outlooks, time, usage = _advise_alike_once(model, features, requests, self._settings)
@@ -88,6 +97,9 @@ class _Walk:
         for risk, name in OFFER_COLUMNS.items():
             offers_s = time["options_s"][:, OPTION_RISKS.index(risk)]
             table[name] = np.where(np.isnan(offers_s), requests[:, keys.LIMIT], offers_s)
+        waits = model.waits if model else blank_waits()
+        waits_s = np.nan_to_num(wait_quantiles(waits, of_queue, self._settings.workers))
+        table |= zip(WAIT_COLUMNS, waits_s.T, strict=True)
         return pd.DataFrame(table, self._jobs.index[rows])
 
 
@@ -115,8 +127,9 @@ def walk_forward(
     progress: Progress | None = None,
     after_period: Callable[[Period, Model | None], None] | None = None,
 ) -> pd.DataFrame:
-    """One row for each row of the job table. Before the first model, the request stands.
+    """One row for each row of the job table.
 
+    Before the first model, the request stands, and every wait is 0.
     The columns are those of `walltime evaluate --forecasts`, which docs/library.md lists.
     """
     walk = _Walk(jobs, settings)
@@ -126,12 +139,12 @@ def walk_forward(
         now = float(walk.submits[start])
         walk.advance(now)
         model = fit_model(walk.history, now, settings, model, advise=True) or model
-        tables.append(walk.serve(model, slice(start, stop)))
+        tables += walk.serve([model], slice(start, stop))
         if after_period:
             after_period(Period(slice(start, stop), now, walk.history), model)
         if progress:
             progress(stop, len(jobs))
-    return pd.concat(tables) if tables else walk.serve(None, slice(0))
+    return pd.concat(tables or walk.serve([None], slice(0)))
 
 
 def forecast_since(
@@ -141,7 +154,7 @@ def forecast_since(
     walk = _Walk(jobs, settings)
     walk.skip_to(since)
     rows = slice(int(np.searchsorted(walk.submits, since)), len(jobs))
-    return [walk.serve(model, rows) for model in models]
+    return walk.serve(models, rows)
 
 
 def periods_of(submits: NDArray[np.float64], refit_days: float) -> Iterator[tuple[int, int]]:

@@ -38,7 +38,7 @@ def draw_wait_examples(
     in_window = (released <= now) & (released >= now - settings.window_days * 86_400)
     jobs = np.flatnonzero(in_window)[-settings.window_jobs :]
     weights, together = weigh_jobs(history.arrays.runs[jobs])
-    waited_until = np.fmin(np.fmin(times.start, times.end), now)
+    waited_until = times.waited_until(now)
 
     # Half a second keeps a look clear of events, which accounting dates in whole seconds.
     ages_s = np.floor(_LATEST_LOOK_S ** random.random(len(jobs))) - 0.5

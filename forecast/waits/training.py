@@ -23,7 +23,7 @@ from ingest.history.queue.features import queue_column
 _COMPARISON = Comparison(
     queue_column,
     {
-        "user_label": 0.7, "partition_label": 0.1, "limit": 0.3, "size": 0.3, "waited": 0.3,
+        "user_label": 0.7, "partition_label": 0.1, "limit": 0.3, "width": 0.3, "waited": 0.3,
         "user_recent_wait": 0.3, "pool_own_longest_wait": 0.3, "pool_easier_longest_wait": 0.3,
     },
 )  # fmt: skip

@@ -38,6 +38,23 @@ class Times(NamedTuple):
         """(jobs, 3)."""
         return np.column_stack([self.submit, self.start, self.end])
 
+    def from_release(self, eligible: NDArray[np.float64]) -> Self:
+        """Return the times with each job's release in place of its submission.
+
+        Slurm leaves Eligible empty until a job is released. A log may also lack it altogether.
+        """
+        recorded_since = np.fmin.reduce(self.submit[~np.isnan(eligible)], initial=np.inf)
+        is_unrecorded = (self.submit < recorded_since) | ~np.isnan(self.start)
+        release = np.where(np.isnan(eligible) & is_unrecorded, self.submit, eligible)
+        release = np.maximum(release, self.submit)
+        release = np.where(self.start < release, self.start, release)
+        release[self.end < release] = np.nan
+        return self._replace(submit=release)
+
+    def waited_until(self, now: float) -> NDArray[np.float64]:
+        """Return when each job started or was cancelled, or `now` if it had not by then."""
+        return np.fmin(np.fmin(self.start, self.end), now)
+
     def as_events(self, numbers: NDArray[np.int64]) -> NDArray[np.void]:
         """(jobs, 3) events, in the order of `moments`."""
         found = np.empty((len(numbers), 3), EVENT)

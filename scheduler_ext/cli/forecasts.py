@@ -121,7 +121,11 @@ def evaluate(
     if forecasts:
         write_table(found.forecasts, forecasts)
     if as_json:
-        tables = {"methods": found.methods, "cpu_efficiency": found.efficiency}
+        tables = {
+            "methods": found.methods,
+            "cpu_efficiency": found.efficiency,
+            "waits": found.waits,
+        }
         rows = {name: [*map(_json_row, table)] for name, table in tables.items()}
         typer.echo(json.dumps(_json_row(found.scores) | rows))
     else:
@@ -165,6 +169,18 @@ def _print_evaluation(found: forecast.Evaluation, risk: float) -> None:
             (
                 (row.method, *_figures(row.mean_absolute_error, row.rmse))
                 for row in found.efficiency
+            ),
+        )
+    if found.waits:
+        print_table(
+            ("Waits", "Pinball", "Off by a factor of", "Started by the late bound"),
+            (
+                (
+                    row.method,
+                    *_figures(row.pinball, row.typical_factor),
+                    f"{row.started_by_latest:.1%}",
+                )
+                for row in found.waits
             ),
         )
 

@@ -39,6 +39,8 @@ def write_metrics(state: State, night: Night, succeeded: bool) -> None:
         "check_loss": (check.loss, "The candidate's pinball loss on jobs that it had not seen"),
         "check_rival_loss": (check.rival_loss, "That of the model or the requests that it faced"),
         "check_risk": (check.risk, "The share of its advice that was too short"),
+        "check_wait_loss": (check.wait_loss, "The candidate's pinball loss on those jobs' waits"),
+        "check_wait_rival_loss": (check.wait_rival_loss, "That of the rival that it faced"),
     }
     registry = CollectorRegistry()
     for name, (value, meaning) in gauges.items():

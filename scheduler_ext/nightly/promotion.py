@@ -18,6 +18,7 @@ from forecast.scores import pinball_losses
 from forecast.walk import HELD_COLUMNS
 from ingest import Store, WalltimeError
 from scheduler_ext.nightly.check import Check
+from scheduler_ext.nightly.wait_check import judge_waits
 
 DAY_S = 86_400
 CHECK_DAYS = 3  # also the most nights for which one odd day can hold a model back
@@ -56,7 +57,9 @@ def check_candidate(
     forecasts = forecast.forecast_since(models, jobs, since, settings)
     ours = forecasts[0]
     rivals = forecasts[1] if rival else None
-    return judge(jobs.loc[ours.index], ours, rivals, version, settings.risk), candidate
+    check = judge(jobs.loc[ours.index], ours, rivals, version, settings.risk)
+    rival_waits = rivals if rival and rival.forecasts_waits else None
+    return judge_waits(check, jobs, ours, rival_waits), candidate
 
 
 def judge(

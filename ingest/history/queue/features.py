@@ -15,7 +15,7 @@ from ingest.history.queue.events import STARTS_FADE_S, record_queue_events
 from ingest.history.rows import LABELS, fields, log_age, named
 
 _OF_REQUEST = fields(
-    "limit", "size", "area", "nodes", "memory_share", "waited", "hour_utc", "weekday_utc",
+    "limit", "width", "area", "nodes", "memory_share", "waited", "hour_utc", "weekday_utc",
     "partition_label", "qos_label", "user_label",
 )  # fmt: skip
 # Of the jobs under one key. Room is measured against the most that the group has run at once.
@@ -117,8 +117,8 @@ def _describe_request(
     job: np.record, request: NDArray[np.float64], now: float, out: np.record
 ) -> None:
     out.limit = np.log(job["limit_s"])
-    out.size = np.log(job["size"])
-    out.area = out.limit + out.size
+    out.width = np.log(job["size"])
+    out.area = out.limit + out.width
     out.nodes = np.log1p(request[request_keys.NODES])
     out.memory_share = np.log1p(request[request_keys.MEMORY] / job["size"])
     out.waited = 0 if np.isnan(job["release"]) else log_age(now - job["release"])

@@ -54,19 +54,9 @@ class QueueHistory:
         jobs[numbers] = after
 
     def times(self, history: HistoryArrays) -> Times:
-        """When each recorded job was released, in place of its submission, and started and ended.
-
-        Slurm leaves Eligible empty until a job is released. A log may also lack it altogether.
-        """
+        """Return when each recorded job was released, started and ended."""
         times = Times.of_runs(history.runs[: self._size])
-        eligible = self.arrays.jobs["eligible"][: self._size]
-        recorded_since = np.fmin.reduce(times.submit[~np.isnan(eligible)], initial=np.inf)
-        is_unrecorded = (times.submit < recorded_since) | ~np.isnan(times.start)
-        release = np.where(np.isnan(eligible) & is_unrecorded, times.submit, eligible)
-        release = np.maximum(release, times.submit)
-        release = np.where(times.start < release, times.start, release)
-        release[times.end < release] = np.nan
-        return times._replace(submit=release)
+        return times.from_release(self.arrays.jobs["eligible"][: self._size])
 
     def catch_up(
         self,

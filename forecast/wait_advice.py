@@ -1,7 +1,5 @@
 """The waits that users are told: of jobs in the queue, and of a request at each of its limits."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,14 +7,13 @@ from forecast.answers import Wait
 from forecast.model import Model
 from forecast.waits.curve import LATE, TYPICAL, wait_quantiles
 from ingest import History
-from ingest.history import keys
 
 
 def waits_of_jobs(
     model: Model | None, history: History, numbers: NDArray[np.int64], now: float
 ) -> list[Wait | None]:
     """What remains for waiting jobs. One that is not yet eligible is taken as released now."""
-    if not (model and len(model.waits.waits_s)):
+    if not (model and model.forecasts_waits):
         return [None] * len(numbers)
     features = history.queue.describe_jobs(history.arrays, numbers, now)
     return [Wait(row[TYPICAL], row[LATE]) for row in wait_quantiles(model.waits, features).tolist()]
