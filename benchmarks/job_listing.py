@@ -5,7 +5,9 @@ DIR gets a store of synthetic jobs and their model, once. Slurm is the tests' pr
 """
 
 import argparse
+import json
 import os
+import re
 import time
 from contextlib import closing
 from itertools import cycle, islice
@@ -15,6 +17,7 @@ import numpy as np
 
 from benchmarks.inside_slurm import SLURM_CONF, TIMED_SCRIPT, median_seconds, prepare, time_hook
 from scheduler_ext.hook.job_lister import JobLister
+from scheduler_ext.hook.job_probe import JOBS_WISH, REFUSED_JOB, read_listing
 from scheduler_ext.jobs.accounted import RecentJobs
 from scheduler_ext.journal.decisions import DecisionLog
 from scheduler_ext.live_model import LiveModel
@@ -68,16 +71,21 @@ def time_questions(plugin, label, job_id="", count=100):
     """The questions are so far apart that many are the first that a new answerer gets."""
     times = plugin.slurm.etc / "times"
     os.truncate(times, 0)
-    comment = "--comment=walltime=explain,jobs" + (f":{job_id}" if job_id else "")
+    comment = f"--comment={JOBS_WISH}" + (f":{job_id}" if job_id else "")
     sizes = []
+    cut_short = 0
     for _ in range(count):
         time.sleep(0.7)
-        said = plugin.slurm.run("sbatch", "--test-only", comment, "--wrap=true", user="sbxalice")
-        sizes.append(len(said.stderr) if "listing" in said.stderr else 0)
+        probe = "sbatch", "--test-only", comment, *REFUSED_JOB
+        said = plugin.slurm.run(*probe, user="sbxalice", check=False).stderr
+        if found := re.search(r"\{.*\}", said):
+            sizes.append(len(found[0]))
+            cut_short += bool(read_listing(json.loads(found[0])).notes)
     ms = np.loadtxt(times) * 1000
     print(
         f"{label:34} median {np.median(ms):.1f} ms, longest {ms.max():.1f} ms,"
-        f" {sizes.count(0)} of {count} unanswered, {max(sizes):,} bytes"
+        f" {max(sizes):,} bytes; of {count}, {count - len(sizes)} unanswered"
+        f" and {cut_short} short of forecasts"
     )
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 from numba import njit
 from numpy.typing import NDArray
 
-from forecast.advice import advise
+from forecast.advice import Advice, advise
 from forecast.answers import Forecast, Option, PastJob, Reason, Wait
 from forecast.bulk import held_outlooks
 from forecast.kernel import blank_model_arrays
@@ -86,26 +87,20 @@ class Forecaster:
         """Changes nothing. `longest_s` is the partition's maximum, if the caller knows it."""
         job = self._history.describe(request, now)
         batch = advise(self.model, job.features[None], job.request[None], self._settings, longest_s)
-        time, usage = batch.time[0], batch.usage[0]
-        reason = Reason(time["reason"])
-        has_limit = 0 < request.limit_s < math.inf
-        if reason is Reason.PADDED and not has_limit:  # it was weighed against its usual limit
-            reason = Reason.NO_LIMIT
-        return Forecast(
-            outlook=batch.outlooks[0],
-            reason=reason,
-            suggested_s=_known(time["suggested_s"]),
-            risk=_known(time["risk"]),
-            timeout_risk=_known(time["timeout_risk"]) if has_limit else None,
-            options=_options(time, request.limit_s),
-            typical_s=_known(time["typical_s"]),
-            longest_run_s=_known(time["longest_run_s"]),
-            suggested_mem_mb=_known(usage["mem_mb"]),
-            mem_risk=_known(usage["mem_risk"]),
-            cpu_efficiency=_known(usage["cpu_efficiency"]),
-            suggested_cpus=int(usage["cpus"]) if usage["cpus"] < request.cpus else None,
-            similar=() if reason is Reason.UNKNOWN_SCRIPT else self._similar(job),
-        )
+        forecast = _as_forecast(batch, 0, request)
+        if forecast.reason is Reason.UNKNOWN_SCRIPT:
+            return forecast
+        return replace(forecast, similar=self._similar(job))
+
+    def forecasts(
+        self, requests: Sequence[Request], now: float, longest_s: float | None = None
+    ) -> list[Forecast]:
+        """As `forecast` for each request, but faster, and without the similar jobs."""
+        jobs = [self._history.describe(request, now) for request in requests]
+        features = np.array([job.features for job in jobs])
+        encoded = np.array([job.request for job in jobs])
+        batch = advise(self.model, features, encoded, self._settings, longest_s)
+        return [_as_forecast(batch, row, request) for row, request in enumerate(requests)]
 
     def numbers(self, jobs: pd.DataFrame) -> NDArray[np.int64]:
         """Return each job's number in the history. New ones are observed first."""
@@ -188,6 +183,30 @@ def _describe_jobs(
     for row, job in enumerate(jobs):
         describe_job(history, job, now, features[row])
     return features
+
+
+def _as_forecast(batch: Advice, row: int, request: Request) -> Forecast:
+    time = batch.time[row]
+    usage = batch.usage[row]
+    reason = Reason(time["reason"])
+    has_limit = 0 < request.limit_s < math.inf
+    if reason is Reason.PADDED and not has_limit:  # it was weighed against its usual limit
+        reason = Reason.NO_LIMIT
+    return Forecast(
+        outlook=batch.outlooks[row],
+        reason=reason,
+        suggested_s=_known(time["suggested_s"]),
+        risk=_known(time["risk"]),
+        timeout_risk=_known(time["timeout_risk"]) if has_limit else None,
+        options=_options(time, request.limit_s),
+        typical_s=_known(time["typical_s"]),
+        longest_run_s=_known(time["longest_run_s"]),
+        suggested_mem_mb=_known(usage["mem_mb"]),
+        mem_risk=_known(usage["mem_risk"]),
+        cpu_efficiency=_known(usage["cpu_efficiency"]),
+        suggested_cpus=int(usage["cpus"]) if usage["cpus"] < request.cpus else None,
+        similar=(),
+    )
 
 
 def _options(time: np.void, request_s: float) -> tuple[Option, ...]:

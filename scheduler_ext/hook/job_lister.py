@@ -2,6 +2,7 @@
 
 import re
 import sqlite3
+import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import closing
@@ -21,6 +22,8 @@ from scheduler_ext.safety.guards import JobGuard
 from scheduler_ext.slurm.queue import QueuedJob
 from scheduler_ext.state_folder import StateFolder
 
+# Half of the hook's deadline. Three late answers in a row would silence it for every user.
+FORECASTING_S = 0.010
 _MOST_SORTED_ON_DEMAND = 200  # a user with more jobs would use up too much of the hook's deadline
 _MOST_QUERY_STEPS = 30_000  # of SQLite's machine, which takes a few milliseconds for them
 # A decision may say how long the job has waited that it had to yield to, which may be anyone's.
@@ -78,6 +81,7 @@ class JobLister:
             gives_advice=not withheld,
             guard=guard,
             marks=marks,
+            deadline=time.monotonic() + FORECASTING_S,
         )
         listing = reporter.listing(user, self._sorted.get(user) or self._sort(user), job_id)
         if withheld:

@@ -18,11 +18,13 @@ from scheduler_ext.hook.protocol import MAX_TEXT_BYTES
 from scheduler_ext.jobs.listing import Listing
 
 # With `explain` in it, the hook adds no WALLTIME_WISH, and no release takes the job for a real one.
-_WISH = "walltime=explain,jobs"
-_ASKED = re.compile(rf"(?:^|\s){_WISH}(?::(\d{{1,18}}(?:[_+]\d{{1,9}})?))?(?:$|[\s;])", re.ASCII)
+JOBS_WISH = "walltime=explain,jobs"
+_ASKED = re.compile(
+    rf"(?:^|\s){JOBS_WISH}(?::(\d{{1,18}}(?:[_+]\d{{1,9}})?))?(?:$|[\s;])", re.ASCII
+)
 # No cluster allows this array index, and Slurm checks it right after the hook. That refusal keeps
 # the hook's text, which later ones replace with their own, such as that of a submit limit.
-_REFUSED_JOB = ("--job-name=walltime-jobs", "--time=1", "--array=4000001", "--wrap=true")
+REFUSED_JOB = ("--job-name=walltime-jobs", "--time=1", "--array=4000001", "--wrap=true")
 _EXPECTED_REFUSAL = "Invalid job array specification"
 # A site's own rules run before the hook, and may refuse a job that lacks these.
 _KEPT_VARIABLES = ("SBATCH_ACCOUNT", "SBATCH_PARTITION", "SBATCH_QOS")
@@ -34,8 +36,8 @@ def ask_for_listing(job_id: str, options: Sequence[str]) -> Listing:
     Raises:
         WalltimeError: There is no answer. The error's class, one of `login`'s, says why.
     """
-    comment = f"{_WISH}:{job_id}" if job_id else _WISH
-    arguments = [f"--comment={comment}", *_REFUSED_JOB, *options]
+    comment = f"{JOBS_WISH}:{job_id}" if job_id else JOBS_WISH
+    arguments = [f"--comment={comment}", *REFUSED_JOB, *options]
     try:
         with _without_sbatch_variables():
             answer, _ = run_test_only(arguments, personal_settings=False)

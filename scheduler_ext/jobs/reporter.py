@@ -1,8 +1,11 @@
 """Turns the lines that are shown into reports, with their forecasts. It uses no pandas."""
 
 import math
+import time
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import batched
 
 from forecast import Forecast, Forecaster, Verdict, Wait
 from forecast.remaining import PROBABLE_RISK, remaining
@@ -21,13 +24,14 @@ from scheduler_ext.slurm.queue import QueuedJob
 from scheduler_ext.time_text import slurm_time, spoken_time
 
 _LONGEST_TEXT = 120  # of a name or a reason; the reply has little room
+_FORECASTS_A_CALL = 6
 _STOPPED_STATES = ("SUSPENDED", "STOPPED")
 _WITH_FORECAST = (Starts.IN_TURN, Starts.AFTER_BEGIN, Starts.ONCE_RELEASED)
 
 
 @dataclass(frozen=True, slots=True)
 class Reporter:
-    """What reports are made from. The last two are None where there is no live queue."""
+    """What reports are made from. `guard` and `marks` are None where there is no live queue."""
 
     source: Source
     as_of: float
@@ -37,23 +41,27 @@ class Reporter:
     gives_advice: bool = True
     guard: JobGuard | None = None
     marks: Marks | None = None
-    _forecasts: dict[tuple, Forecast] = field(default_factory=dict)
+    deadline: float = math.inf  # by the monotonic clock; no more forecasts are begun after it
 
     def listing(self, user: str, jobs: UserJobs, job_id: str = "") -> Listing:
         """Return the user's list of jobs, or only the job with this id."""
         lines = jobs.find(job_id) if job_id else jobs.shown
+        # The queue shows what a running job was given, and its history goes by its request.
+        requests = [self._request(line.job, jobs.as_accounted(line.job)) for line in lines]
         waits = self._waits(lines)
+        wanted = [place for place, line in enumerate(lines) if self._gets_forecast(line)]
+        forecasts = self._forecasts(wanted, lines, requests)
         listing = Listing(user, self.source, self.as_of, self.now)
-        for line in lines:
-            # The queue shows what a running job was given, and its history goes by its request.
-            request = self._request(line.job, jobs.as_accounted(line.job))
+        if len(forecasts) < len(wanted):
+            listing.notes.append("the service had no time to forecast every job: ask for one by id")
+        for place, (line, request) in enumerate(zip(lines, requests, strict=True)):
             report = self._facts(line, request)
             if line.phase is Phase.WAITING:
                 self._add_start(report, line, waits.get(line.job.job_id))
             elif line.phase is Phase.RUNNING:
-                self._add_end(report, line.job, request)
+                self._add_end(report, line.job, request, forecasts.get(place))
             else:
-                self._add_use(report, line.job, request)
+                _add_use(report, line.job, request, forecasts.get(place))
             listing.jobs.append(report)
         if not job_id:
             listing.counts = jobs.counts
@@ -103,11 +111,38 @@ class Reporter:
         waits = self.forecaster.waits([self.numbers[job_id] for job_id in job_ids], self.now)
         return dict(zip(job_ids, waits, strict=True))
 
+    def _gets_forecast(self, line: Line) -> bool:
+        if not self.forecaster or line.phase is Phase.WAITING:
+            return False
+        if line.phase is Phase.RUNNING:
+            return True
+        # Until accounting has told how a job ended, advice would not have learnt from it.
+        return self.gives_advice and isinstance(line.job, AccountedJob) and line.job.elapsed_s > 0
+
+    def _forecasts(
+        self, places: Sequence[int], lines: Sequence[Line], requests: Sequence[Request]
+    ) -> dict[int, Forecast]:
+        """Return what `suggest` would now say to the requests at these places, as time allows."""
+        # One call takes requests that share a longest limit, as those of one partition do.
+        by_longest = defaultdict[float | None, list[int]](list)
+        for place in places:
+            by_longest[self.guard.longest_s(lines[place].job) if self.guard else None].append(place)
+        forecasts: dict[int, Forecast] = {}
+        for longest_s, alike in by_longest.items():
+            for batch in batched(alike, _FORECASTS_A_CALL, strict=False):
+                if forecasts and time.monotonic() > self.deadline:
+                    return forecasts
+                assert self.forecaster
+                asked = [requests[place] for place in batch]
+                found = self.forecaster.forecasts(asked, self.now, longest_s)
+                forecasts.update(zip(batch, found, strict=True))
+        return forecasts
+
     def _add_start(self, report: JobReport, line: Line, wait: Wait | None) -> None:
         job = line.job
         obstacle = self._obstacle(job)
         report.reason = job.reason[:_LONGEST_TEXT] or None
-        report.why = obstacle.why[:_LONGEST_TEXT] or None
+        report.why = obstacle.why[:_LONGEST_TEXT]
         report.remedy = obstacle.remedy.format(id=line.job_id) or None
         report.starts = obstacle.starts
         delay_s = 0.0
@@ -127,19 +162,19 @@ class Reporter:
             return obstacle_of("BeginTime")
         if obstacle.starts is Starts.AFTER_BEGIN:
             return obstacle_of("None")
-        # A job with a code of its own that is not eligible is held if it has no priority.
-        if math.isnan(job.eligible) and job.priority == 0:
+        if math.isnan(job.eligible) and job.priority == 0:  # which is how Slurm holds a job
             return Obstacle(Starts.ONCE_RELEASED, obstacle.why or "it is held or dependent")
-        return obstacle
+        return obstacle if job.reason else Obstacle(Starts.IN_TURN, "accounting does not say")
 
-    def _add_end(self, report: JobReport, job: QueuedJob, request: Request) -> None:
+    def _add_end(
+        self, report: JobReport, job: QueuedJob, request: Request, forecast: Forecast | None
+    ) -> None:
         if job.state in _STOPPED_STATES or math.isnan(job.elapsed_s):
             report.elapsed_s = _known(job.elapsed_s)
             return
         report.elapsed_s = round(job.elapsed_s + max(self.now - self.as_of, 0))
-        if not self.forecaster:
+        if not forecast:
             return
-        forecast = self._forecast(self.forecaster, job, request)
         if not (left := remaining(forecast.outlook, report.elapsed_s, request.limit_s)):
             report.warning = "it has run longer than nearly all jobs like it"
             return
@@ -151,35 +186,27 @@ class Reporter:
             if forecast.verdict is Verdict.RUNS_TO_LIMIT:
                 report.warning += ", as such jobs do by design"
 
-    def _add_use(self, report: JobReport, job: QueuedJob, request: Request) -> None:
-        report.end = _known(job.end)
-        report.elapsed_s = _known(job.elapsed_s)
-        # Until accounting has told how the job ended, advice would not have learnt from it.
-        if not isinstance(job, AccountedJob):
-            return
+
+def _add_use(
+    report: JobReport, job: QueuedJob, request: Request, forecast: Forecast | None
+) -> None:
+    report.end = _known(job.end)
+    report.elapsed_s = _known(job.elapsed_s)
+    if isinstance(job, AccountedJob):
         report.peak_mem_mb = _known(job.peak_mem_mb)
         report.cpu_efficiency = _known(round(job.cpu_efficiency, 3))
-        if not (self.forecaster and self.gives_advice and job.elapsed_s > 0):
-            return
-        forecast = self._forecast(self.forecaster, job, request)
-        advice = advice_json(request, forecast, MemoryForm("mem", _node_mem_mb(request)))
-        report.next_reason = advice["reason"]
-        report.suggested_s = advice["suggested_s"]
-        report.suggested_mem_mb = advice["suggested_mem_mb"]
-        report.suggested_cpus = advice["suggested_cpus"]
-        report.next_options = []
-        if forecast.new_limit_s is not None:
-            report.next_options.append(f"--time={slurm_time(forecast.new_limit_s)}")
-        if advice["memory_option"]:
-            report.next_options.append(advice["memory_option"])
-
-    def _forecast(self, forecaster: Forecaster, job: QueuedJob, request: Request) -> Forecast:
-        """Return what `suggest` would say to this request now. Many jobs may share one."""
-        longest_s = self.guard.longest_s(job) if self.guard else None
-        key = repr(request), longest_s  # requests hold NaN, which equals nothing
-        if key not in self._forecasts:
-            self._forecasts[key] = forecaster.forecast(request, self.now, longest_s)
-        return self._forecasts[key]
+    if not forecast:
+        return
+    advice = advice_json(request, forecast, MemoryForm("mem", _node_mem_mb(request)))
+    report.next_reason = advice["reason"]
+    report.suggested_s = advice["suggested_s"]
+    report.suggested_mem_mb = advice["suggested_mem_mb"]
+    report.suggested_cpus = advice["suggested_cpus"]
+    report.next_options = []
+    if forecast.new_limit_s is not None:
+        report.next_options.append(f"--time={slurm_time(forecast.new_limit_s)}")
+    if advice["memory_option"]:
+        report.next_options.append(advice["memory_option"])
 
 
 def _node_mem_mb(request: Request) -> float:

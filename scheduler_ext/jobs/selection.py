@@ -17,7 +17,7 @@ from scheduler_ext.slurm.arrays import first_task
 from scheduler_ext.slurm.queue import QueuedJob
 
 # Each line costs a forecast, and all must be made within the hook's deadline.
-MOST_LINES = {Phase.WAITING: 20, Phase.RUNNING: 12, Phase.ENDED: 8}
+MOST_LINES = {Phase.WAITING: 20, Phase.RUNNING: 10, Phase.ENDED: 8}
 _MOST_REASONS = 10
 
 

@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 from ingest import WalltimeError
 from scheduler_ext.state_folder import StateFolder
@@ -102,7 +103,8 @@ class LogFile:
 
 
 def open_read_only(state: StateFolder, timeout_s: float = _BUSY_TIMEOUT_S) -> sqlite3.Connection:
-    uri = f"{(state.folder / FILE_NAME).as_uri()}?mode=ro"
+    # `Path.as_uri` would import urllib.request, which takes longer than the hook may.
+    uri = f"file://{quote(os.fsencode(state.folder / FILE_NAME))}?mode=ro"
     return sqlite3.connect(uri, uri=True, timeout=timeout_s)
 
 

@@ -14,6 +14,7 @@ import pytest
 from forecast import Forecaster, Wait
 from ingest import Request
 from scheduler_ext.config import Config
+from scheduler_ext.hook import job_lister
 from scheduler_ext.hook.advisor import Advisor
 from scheduler_ext.hook.auto import AutoRules
 from scheduler_ext.hook.job_lister import JobLister
@@ -81,7 +82,8 @@ class Service:
 
 
 @pytest.fixture
-def service(state):
+def service(state, monkeypatch):
+    monkeypatch.setattr(job_lister, "FORECASTING_S", math.inf)
     with closing(DecisionLog(state)) as log:
         yield Service(state, log)
 
@@ -191,6 +193,14 @@ def test_ten_thousand_jobs_are_counted_and_those_that_are_stuck_leave_room(servi
     assert listing.counts["waiting"] == 10_000
     assert listing.waiting_reasons == {"Priority": 9000, "DependencyNeverSatisfied": 1000}
     assert [report.job_id for report in listing.jobs[9:11]] == ["10", "10000"]
+
+
+def test_a_service_that_is_short_of_time_lists_every_line_and_forecasts_some(service, monkeypatch):
+    monkeypatch.setattr(job_lister, "FORECASTING_S", 0)
+    listing = service.ask([running(number, 5) for number in range(1, 11)])
+    left = [report.left_typical_s for report in listing.jobs if report.phase == "running"]
+    assert (len(left), left.count(None)) == (10, 4)
+    assert "no time to forecast every job" in listing.notes[0]
 
 
 def test_the_reply_fits_whatever_the_names(service):
