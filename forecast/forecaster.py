@@ -18,6 +18,7 @@ from forecast.model import Model
 from forecast.outcomes import Outcomes, measure_risk
 from forecast.promise import RiskRecord
 from forecast.settings import Settings
+from forecast.wait_advice import waits_of_jobs
 from forecast.window import last_moment, without_future
 from ingest import History, Request, job_table
 from ingest.history import events, keys
@@ -108,9 +109,13 @@ class Forecaster:
         self.observe(jobs[self._numbers_of(ids) < 0])
         return self._numbers_of(ids)
 
+    def catch_up(self, now: float) -> None:
+        """Bring the state of the queue up to what has been observed. Too slow for the hook."""
+        self._history.queue.catch_up(self._history.arrays, now)
+
     def waits(self, numbers: Sequence[int], now: float) -> list[Wait | None]:
-        """Return how much longer each of these jobs will wait, or None where it cannot be said."""
-        return [None for _ in numbers]
+        """Return how much longer each job will wait, in the queue of the last `catch_up`."""
+        return waits_of_jobs(self.model, self._history, np.array(numbers, np.int64), now)
 
     def outlooks(self, jobs: pd.DataFrame, now: float) -> NDArray[np.float32]:
         """(jobs, OUTLOOK_WIDTH) for waiting jobs, as of now. New ones are observed first."""

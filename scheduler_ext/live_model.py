@@ -150,6 +150,8 @@ class LiveModel:
             for job in due:
                 number = by_id[first_task(job.job_id)]
                 observed[job.job_id] = _Observed(number, job.submit, job.eligible <= now)
+        self._forecaster.catch_up(now)
+        self._forecaster.waits([], now)  # or every fork would load the kernels itself
         self._observed = observed
         self._numbers = {job_id: one.number for job_id, one in observed.items()}
 
@@ -249,7 +251,6 @@ def as_job_table(
         job.request_fields()
         | {
             "job_id": first_task(job.job_id),  # accounting will bring an array's other tasks
-            "qos": job.qos.partition(",")[0] or None,
             "comment": as_accounted(job.comment, site) or None,
             "state": job.state,
             "submit": job.submit,

@@ -116,6 +116,7 @@ def resolve(question: Question, site: Site, limits: Limits) -> Submission:
         gpus=gpus if gpus and site.stores_gpus else math.nan,
         mem_mb=mem_mb,
         array_size=array_size(text("array_inx")),
+        qos=text("qos", "default_qos").lower().partition(",")[0],
     )
     from_engine = _from_workflow_engine(request, question.get("script", ""))
     return Submission(

@@ -48,6 +48,7 @@ def listing_from_store(state: State, user: str, job_id: str = "") -> Listing:
         forecaster = Forecaster(None, history, state.settings).with_model(model)
         waiting = own[own.start.isna() & own.end.isna()]
         numbers = dict(zip(waiting.job_id, forecaster.numbers(waiting).tolist(), strict=True))
+        forecaster.catch_up(as_of)
     listing = Reporter(Source.STORE, as_of, as_of, forecaster, numbers).listing(user, jobs, job_id)
     listing.notes = notes
     return listing

@@ -191,6 +191,7 @@ def _request(settings: Settings, user: str) -> tuple[Request, MemoryForm]:
         gpus=float(job.gpus or math.nan),
         mem_mb=float(mem_mb),
         array_size=values.array_size(text("array")),
+        qos=text("qos").lower().partition(",")[0],
     )
     return request, memory
 

@@ -89,6 +89,7 @@ class QueuedJob:
             "user": self.user,
             "account": self.account,
             "partition": self.partition.partition(",")[0],
+            "qos": self.qos.partition(",")[0],
             "name": self.name,
             "work_dir": self.work_dir,
             "comment": self.comment,

@@ -7,6 +7,7 @@ def test_the_demo_tells_its_story_and_ends_at_the_report(demo):
     commands = re.findall(r"^\$ walltime (\w+)", demo.printed, re.MULTILINE)
     assert " ".join(commands) == "ingest train suggest workflow nightly jobs models report"
     assert re.findall(r"(?m)^(\w+) +Name ", demo.printed) == ["Waiting", "Running", "Ended"]
+    assert re.search(r"(?m)^Waiting .*\n.*\d\d:\d\d, in ", demo.printed)
     asked, advised = map(limit_s, re.findall(r"#SBATCH --time=(\S+)", demo.printed))
     assert advised < asked / 2
     assert "set-resources:\n  fastqc:" in demo.printed

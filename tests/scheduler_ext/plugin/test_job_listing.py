@@ -122,6 +122,11 @@ def test_a_wait_counts_from_now_from_the_begin_time_or_from_the_release(service,
     assert "scontrol update JobId=5 TimeLimit=" in jobs["5"].remedy
 
 
+def test_a_waiting_job_is_given_the_models_wait(service):
+    report = service.by_id([job(1, submit=NOW, eligible=NOW)])["1"]
+    assert 0 <= report.wait_typical_s <= report.wait_latest_s < 600  # no stored job ever waited
+
+
 def test_a_running_job_ends_by_its_history_and_by_how_long_it_has_run(service):
     jobs = service.by_id(
         [

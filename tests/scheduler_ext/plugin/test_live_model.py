@@ -171,9 +171,7 @@ def test_the_history_learns_of_each_waiting_job_and_of_its_release(model, monkey
     told = []
 
     def listen(jobs):
-        told.extend(
-            jobs[["job_id", "qos", "eligible"]].fillna({"qos": "", "eligible": 0}).values.tolist()
-        )
+        told.extend(jobs[["job_id", "qos", "eligible"]].fillna({"eligible": 0}).values.tolist())
         observe(jobs)
 
     monkeypatch.setattr(forecaster, "observe", listen)

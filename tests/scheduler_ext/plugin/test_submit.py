@@ -112,7 +112,8 @@ def test_the_hook_the_queue_and_accounting_give_the_same_features(plugin, monkey
     with closing(sqlite3.connect(plugin.state.folder / "decisions.sqlite")) as log:
         asked = dict(log.execute("SELECT name, request FROM answers ORDER BY at"))
     for name in (*batches, "true", "interactive"):
-        request = Request(**json.loads(asked[name]))
+        # The hook cannot see the default QOS. The history takes it from the user's last job.
+        request = Request(**json.loads(asked[name]) | {"qos": "normal"})
         for jobs in (accounted, queued) if name in batches else (accounted,):
             job = jobs[jobs.name == name].tail(1)
             np.testing.assert_equal(
