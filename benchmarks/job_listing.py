@@ -98,13 +98,16 @@ def measure_hook(plugin, requests, jobs, waiting):
     # Every line of the listing is filled, and no two running jobs can share a forecast.
     for minutes, (name, *_) in enumerate(own[:16], start=600):
         slurm.occupy(name, f"-t{minutes}", "-n2", user="sbxalice", seconds=7200)
-    for options in islice(cycle(own), waiting):
-        job_id = slurm.sbatch(*options)
+    for count in np.diff([*range(0, waiting, 500), waiting]):  # each call has a time limit
+        lines = "\n".join(map(" ".join, islice(cycle(own), count)))
+        submit = "xargs", "-L1", "-P2", "sbatch", "--parsable", "-o/dev/null", "--wrap=true"
+        job_id = slurm.run(*submit, input=lines, user="sbxalice").stdout.split()[-1]
     service = {"poll_seconds": 5, "ingest_seconds": 60}
     plugin.configure("advise", service, cluster="sandbox", model={"window_jobs": jobs})
     plugin.start()
     plugin.settle()
     print(f"One user has {plugin.metric('waiting_jobs'):,.0f} waiting jobs")
+    print(f"Load average: {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
     time_questions(plugin, "walltime jobs")
     time_questions(plugin, "walltime jobs ID", job_id, count=30)
     time_hook(plugin, "A submission", requests, 500)
