@@ -52,6 +52,7 @@ def told(own, longest_s=None, **changes):
 def as_known_at(jobs, moment):
     """The table that accounting would have given then."""
     jobs = jobs[jobs.submit <= moment].copy()
+    jobs.loc[jobs.eligible > moment, "eligible"] = np.nan
     waiting, unended = ~(jobs.start <= moment), ~(jobs.end <= moment)
     jobs.loc[waiting, "start"] = np.nan
     jobs.loc[unended, ["end", "cpu_s", "peak_mem_mb"]] = np.nan
