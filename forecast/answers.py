@@ -74,6 +74,7 @@ class Wait:
 
     typical_s: float  # half of such jobs have started by then
     latest_s: float  # nine in ten have
+    as_of: float  # the moment at which the queue was looked at
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +83,7 @@ class Option:
 
     limit_s: float
     risk: float
+    wait_typical_s: float | None = None  # never longer than at a longer limit
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,6 +115,10 @@ class Forecast:
     cpu_efficiency: float | None
     suggested_cpus: int | None  # set where most of the cores asked for will sit idle
     similar: tuple[PastJob, ...]  # newest first; never another user's
+    # `Forecaster.with_waits` fills in these, and the options' waits.
+    wait: Wait | None = None  # of the job as written
+    sooner_s: float | None = None  # how much sooner the suggestion would start, where that is clear
+    is_deferred: bool = False  # it is held, dependent, or has a --begin time
 
     @property
     def verdict(self) -> Verdict:

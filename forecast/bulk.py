@@ -5,6 +5,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 from abrsf.readout import in_chunks
+from forecast.batches import arrange
 from forecast.kernel import (
     ModelArrays,
     Workspace,
@@ -20,15 +21,18 @@ def held_outlooks(
     model: ModelArrays, features: NDArray[np.float32], limits_s: NDArray[np.float64], threads: int
 ) -> NDArray[np.float32]:
     """(jobs, OUTLOOK_WIDTH), for callers that need no advice."""
-    outlooks = np.empty((len(features), OUTLOOK_WIDTH), np.float32)
     limits_s = np.array(limits_s, np.float64)
+    rows, places = arrange(features, limits_s[:, None])
+    features = features[rows]
+    limits_s = limits_s[rows]
+    outlooks = np.empty((len(rows), OUTLOOK_WIDTH), np.float32)
 
     def work(chunk: slice) -> None:
         space = new_workspace(model)
         _held_outlooks(model, features[chunk], limits_s[chunk], space, outlooks[chunk])
 
     in_chunks(work, len(features), threads)
-    return outlooks
+    return outlooks[places]
 
 
 @njit(cache=True, nogil=True)

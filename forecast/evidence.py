@@ -6,6 +6,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 from abrsf.readout import in_chunks
+from forecast.batches import arrange
 from forecast.calibration import EVIDENCE, PROBED_RISKS, describe_limit
 from forecast.kernel import POINTS_A_LOG, ModelArrays, Workspace, new_workspace, spread
 from forecast.needed import SLACK_S, Needed, curve_risk, read_needed
@@ -33,15 +34,17 @@ def gather_evidence(
     place_in_day = pd.Series(day).groupby(day).cumcount().to_numpy()
     jobs = jobs[place_in_day % every_nth == 0][-_MOST_JOBS:]
 
-    features = arrays.at_submit[jobs]
-    new = np.zeros(len(jobs), EVIDENCE)
-    new["attempt"] = runs["attempt"][jobs]
-    new["request_s"] = np.nan_to_num(arrays.requests[jobs, keys.LIMIT], nan=np.inf)
+    rows, answers = arrange(arrays.at_submit[jobs], arrays.requests[jobs])
+    features = arrays.at_submit[jobs[rows]]
+    probed = np.zeros(len(rows), EVIDENCE)
+    probed["request_s"] = np.nan_to_num(arrays.requests[jobs[rows], keys.LIMIT], nan=np.inf)
 
     def probe(chunk: slice) -> None:
-        _probe(forest, features[chunk], new_workspace(forest), new[chunk])
+        _probe(forest, features[chunk], new_workspace(forest), probed[chunk])
 
-    in_chunks(probe, len(jobs), threads)
+    in_chunks(probe, len(rows), threads)
+    new = probed[answers]
+    new["attempt"] = runs["attempt"][jobs]
 
     distinct = np.flatnonzero(~pd.Index(runs["attempt"]).duplicated())
     places = pd.Index(runs["attempt"][distinct]).get_indexer(pd.Index(earlier["attempt"]))

@@ -18,7 +18,7 @@ from forecast.model import Model
 from forecast.outcomes import Outcomes, measure_risk
 from forecast.promise import RiskRecord
 from forecast.settings import Settings
-from forecast.wait_advice import waits_of_jobs
+from forecast.wait_advice import waits_of_jobs, with_waits
 from forecast.window import last_moment, without_future
 from ingest import History, Request, job_table
 from ingest.history import events, keys
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 _SIMILAR_JOBS = 5
 _LOCAL_JOBS = 5000  # of one user; features read only the last few of each kind
+_LOCAL_QUEUE_JOBS = 10_000  # that ran last, of anyone: they show how the queue has been moving
 _WATCHED_JOBS = 30_000  # the newest, whose advice is compared with what became of them
 _SHOWN = ["job_id", "name", "state", "elapsed_s", "limit_s", "comment"]
 
@@ -103,6 +104,16 @@ class Forecaster:
         batch = advise(self.model, features, encoded, self._settings, longest_s)
         return [_as_forecast(batch, row, request) for row, request in enumerate(requests)]
 
+    def with_waits(
+        self, forecast: Forecast, request: Request, now: float, is_deferred: bool = False
+    ) -> Forecast:
+        """Add the waits to a request's forecast, in the queue of the last `catch_up`.
+
+        This is a call of its own, so that a submission which is shown no advice does not pay.
+        """
+        encoded = self._history.describe(request, now).request
+        return with_waits(forecast, self.model, self._history, encoded, now, is_deferred)
+
     def numbers(self, jobs: pd.DataFrame) -> NDArray[np.int64]:
         """Return each job's number in the history. New ones are observed first."""
         ids = attempts(jobs)
@@ -168,16 +179,23 @@ class Forecaster:
         )
 
 
-def local_forecast(store: Store, model: Model, request: Request, settings: Settings) -> Forecast:
-    """Answer one question as of the store's last news, from that user's and account's jobs."""
-    jobs = store.jobs(user=request.user, newest=_LOCAL_JOBS)
-    if account := request.account or next(iter(jobs.account.dropna()[-1:]), ""):
-        jobs = job_table(pd.concat([jobs, store.jobs(account=account, newest=_LOCAL_JOBS)]))
-    jobs = without_future(jobs)
+def local_forecast(
+    store: Store, model: Model, request: Request, settings: Settings, is_deferred: bool = False
+) -> Forecast:
+    """Answer one question as of the store's last news, from the few jobs that bear on it."""
+    own = store.jobs(user=request.user, newest=_LOCAL_JOBS)
+    tables = [own]
+    if account := request.account or next(iter(own.account.dropna()[-1:]), ""):
+        tables.append(store.jobs(account=account, newest=_LOCAL_JOBS))
+    if model.forecasts_waits:
+        tables += [store.open_jobs(), store.ran_since(0, _LOCAL_QUEUE_JOBS)]
+    jobs = without_future(job_table(pd.concat(tables)))
+    now = max(model.through, last_moment(jobs)) + 1
     forecaster = Forecaster(None, jobs, settings).with_model(model)
     # These few jobs cannot tell what the whole site's accounting lacks.
     forecaster._history.never_recorded = model.never_recorded
-    return forecaster.forecast(request, max(model.through, last_moment(jobs)) + 1)
+    forecaster.catch_up(now)
+    return forecaster.with_waits(forecaster.forecast(request, now), request, now, is_deferred)
 
 
 @njit(cache=True, nogil=True)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from forecast import outlook
 from forecast.advice import Advice, advise
 from forecast.answers import VERDICTS, Reason
+from forecast.batches import arrange
 from forecast.limits import OPTION_RISKS
 from forecast.model import Model
 from forecast.settings import Settings
@@ -78,7 +79,7 @@ class _Walk:
     ) -> pd.DataFrame:
         requests = self.history.arrays.requests[rows]
         features = self.history.arrays.at_submit[rows]
-        outlooks, time, usage = _advise_alike_once(model, features, requests, self._settings)
+        outlooks, time, usage = _advise_arranged(model, features, requests, self._settings)
         table = {"job_id": self._jobs.job_id.array[rows], "suggested_s": time["suggested_s"]}
         for name, percent in zip(HELD_COLUMNS, PERCENTS, strict=True):
             table[name] = outlooks[:, percent - 1].copy()
@@ -103,21 +104,16 @@ class _Walk:
         return pd.DataFrame(table, self._jobs.index[rows])
 
 
-def _advise_alike_once(
+def _advise_arranged(
     model: Model | None,
     features: NDArray[np.float32],
     requests: NDArray[np.float64],
     settings: Settings,
 ) -> Advice:
-    """As `advise`, but a job that repeats the one before, as an array's tasks do, copies it."""
-    is_new = np.zeros(len(features), bool)
-    is_new[:1] = True
-    for values in features, requests:
-        bits = values.view(np.uint32)  # NaN would differ from itself
-        is_new[1:] |= (bits[1:] != bits[:-1]).any(axis=1)
-    advice = advise(model, features[is_new], requests[is_new], settings)
-    originals = is_new.cumsum() - 1
-    return Advice._make(part[originals] for part in advice)
+    """As `advise`, but quicker on a long batch."""
+    rows, places = arrange(features, requests)
+    advice = advise(model, features[rows], requests[rows], settings)
+    return Advice._make(part[places] for part in advice)
 
 
 def walk_forward(

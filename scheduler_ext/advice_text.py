@@ -2,6 +2,7 @@
 
 import math
 import re
+import time
 from dataclasses import asdict
 from typing import Any
 
@@ -9,10 +10,11 @@ from forecast import Forecast, PastJob, Reason, Verdict
 from ingest import Request
 from scheduler_ext.advice_reasons import reason_in_words
 from scheduler_ext.memory_form import MemoryForm
-from scheduler_ext.time_text import slurm_time, spoken_time
+from scheduler_ext.time_text import slurm_time, spoken_time, spoken_wait
 
 _UNPRINTABLE = re.compile(r"[^\x20-\x7e\u00a1-\u1fff\u3000-\ud7ff]")
 _NAME_WIDTH = 24
+_STALE_QUEUE_S = 900
 _FROM_OTHER_JOBS = (Reason.NEW_USER, Reason.FIRST_RUN, Reason.NEVER_FINISHED)
 
 
@@ -22,6 +24,7 @@ def advice_lines(request: Request, forecast: Forecast, memory: MemoryForm) -> li
     lines = _lines_to_paste(forecast, memory_option)
     lines.append(_reason_and_typical_time(request, forecast))
     lines += _choices(request, forecast)
+    lines += filter(None, [_about_wait(forecast), _about_saving(forecast)])
     if memory_option:
         lines.append(_about_memory(forecast, memory))
     if forecast.suggested_cpus is not None:
@@ -38,7 +41,7 @@ def advice_lines(request: Request, forecast: Forecast, memory: MemoryForm) -> li
 def submit_lines(request: Request, forecast: Forecast, memory: MemoryForm) -> list[str]:
     """What sbatch shows unasked: four lines at most."""
     memory_option = _memory_option(request, forecast, memory)
-    facts = []
+    facts = [*filter(None, [_about_saving(forecast)])]
     if forecast.risk is not None:
         facts.append(f"Chance of a timeout at the limit above: {_chance(forecast.risk)}.")
     if memory_option:
@@ -59,6 +62,11 @@ def advice_json(request: Request, forecast: Forecast, memory: MemoryForm) -> dic
         "risk": forecast.risk,
         "timeout_risk": forecast.timeout_risk,
         "options": [asdict(option) for option in forecast.options],
+        "wait_typical_s": forecast.wait.typical_s if forecast.wait else None,
+        "wait_latest_s": forecast.wait.latest_s if forecast.wait else None,
+        "wait_as_of": forecast.wait.as_of if forecast.wait else None,
+        "wait_is_from_release": forecast.is_deferred,
+        "sooner_s": forecast.sooner_s,
         "typical_s": forecast.typical_s and round(forecast.typical_s),
         "suggested_mem_mb": forecast.suggested_mem_mb,
         "memory_option": _memory_option(request, forecast, memory),
@@ -101,6 +109,8 @@ def _choices(request: Request, forecast: Forecast) -> list[str]:
     if not forecast.options:
         return []
     lines = [f"  {'--time':<12} Chance of a timeout"]
+    if forecast.wait:
+        lines[0] += "  Typical wait"
     if forecast.reason in _FROM_OTHER_JOBS:
         lines.insert(
             0, "These chances come from other jobs, not from finished runs of this script:"
@@ -111,9 +121,33 @@ def _choices(request: Request, forecast: Forecast) -> list[str]:
             mark = "your request"
         elif option.limit_s == forecast.suggested_s:
             mark = _suggested_mark(forecast)
-        row = f"  {slurm_time(option.limit_s):<12} {_chance(option.risk):<10} {mark}"
-        lines.append(row.rstrip())
+        cells = f"{_chance(option.risk):<10}"
+        if option.wait_typical_s is not None:
+            cells = f"{cells:<20} {spoken_wait(option.wait_typical_s):<13}"
+        lines.append(f"  {slurm_time(option.limit_s):<12} {cells} {mark}".rstrip())
     return lines
+
+
+def _about_wait(forecast: Forecast) -> str:
+    if not (wait := forecast.wait):
+        return ""
+    typical = spoken_wait(wait.typical_s)
+    latest = spoken_wait(wait.latest_s)
+    subject = "Once it is released, it" if forecast.is_deferred else "As written, it"
+    words = f"{subject} will probably wait {typical}"
+    if latest != typical:
+        words += f", and seldom more than {latest}"
+    # Without the service, the queue is known only as of the last ingest.
+    if (age_s := time.time() - wait.as_of) > _STALE_QUEUE_S:
+        words += f", if the queue is as it was {spoken_wait(age_s)} ago"
+    return f"{words}."
+
+
+def _about_saving(forecast: Forecast) -> str:
+    if forecast.sooner_s is None:
+        return ""
+    sooner = spoken_wait(forecast.sooner_s)
+    return f"With the suggested limit, it would start about {sooner} sooner."
 
 
 def _suggested_mark(forecast: Forecast) -> str:

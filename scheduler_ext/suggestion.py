@@ -64,7 +64,7 @@ def _from_own_model(state: State, call: SbatchCall) -> Suggestion:
     request = call.request
     model = state.models().load()
     store = state.store()
-    found = forecast.local_forecast(store, model, request, state.settings)
+    found = forecast.local_forecast(store, model, request, state.settings, call.is_deferred)
     age_days = (time.time() - model.trained_at) / 86_400
     caveats = [*filter(None, [state.cluster_caveat(call.cluster)])]
     if found.reason is forecast.Reason.NEW_USER and store.jobs(user=request.user, newest=1).empty:

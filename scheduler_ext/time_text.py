@@ -16,3 +16,12 @@ def spoken_time(seconds: float) -> str:
     if seconds < 5400:
         return f"{seconds / 60:.0f} min"
     return f"{seconds / 3600:.1f} h".replace(".0", "")
+
+
+def spoken_wait(seconds: float) -> str:
+    """A forecast of a wait is not good to the second, nor to a tenth of many hours."""
+    if seconds < 60:
+        return "under 1 min"
+    if seconds < 90:
+        return "1 min"
+    return spoken_time(seconds) if seconds < 3 * 3600 else f"{seconds / 3600:.0f} h"

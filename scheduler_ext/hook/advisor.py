@@ -119,10 +119,12 @@ class Advisor:
         silenced = self._why_silenced(job, now)
         if not (wishes.explain or wishes.auto) and (shadow or silenced):
             release(so_far)
-        assert self.model.forecaster
-        forecast = self.model.forecaster.forecast(request, now, job.longest_s)
+        forecaster = self.model.forecaster
+        assert forecaster
+        forecast = forecaster.forecast(request, now, job.longest_s)
         summary = _summary(forecast)
         if wishes.explain:
+            forecast = forecaster.with_waits(forecast, request, now, job.is_deferred)
             advice = advice_lines(request, forecast, job.memory)
             if job.wants_json:
                 fields = advice_json(request, forecast, job.memory)
@@ -138,6 +140,7 @@ class Advisor:
         if shadow:
             return _Decision(Outcome.SHADOW, f"would have advised: {summary}")
         self.recent.add(request, now)
+        forecast = forecaster.with_waits(forecast, request, now, job.is_deferred)
         return _Decision(
             Outcome.ADVISED, summary, tuple(submit_lines(request, forecast, job.memory))
         )

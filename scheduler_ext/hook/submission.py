@@ -2,6 +2,7 @@
 
 import math
 import re
+import time
 from dataclasses import dataclass
 
 from ingest import Request, WalltimeError, Wishes
@@ -48,6 +49,7 @@ class Submission:
     has_time_min: bool
     watches_its_limit: bool
     can_wait: bool  # it is neither a line of scrontab nor --immediate
+    is_deferred: bool  # it is held, dependent, or has a --begin time
     shortest_s: float  # its own --time-min, below which Slurm rejects a limit
     longest_s: float  # the most that its partitions, QOS and association allow
     is_plain: bool  # neither part of a heterogeneous job, nor a line of scrontab
@@ -132,6 +134,9 @@ def resolve(question: Question, site: Site, limits: Limits) -> Submission:
         watches_its_limit="signal" in question
         or bool(_WATCHES_ITS_LIMIT.search(question.get("script", ""))),
         can_wait=not is_cron and not number_in(question, "immediate", 0),
+        is_deferred=bool(text("dependency"))
+        or number_in(question, "priority") == 0
+        or number_in(question, "begin_time") > time.time(),
         shortest_s=number_in(question, "time_min", 1) * 60,
         longest_s=min(max_wall_s, *(one.max_s for one in partitions)),
         is_plain=math.isnan(number_in(question, "het_job_offset")) and not is_cron,

@@ -19,7 +19,7 @@ local FIELDS = {
     "work_dir", "comment", "time_limit", "time_min", "min_cpus", "min_nodes", "num_tasks",
     "min_mem_per_node", "min_mem_per_cpu", "mem_per_tres", "tres_per_job", "tres_per_node",
     "tres_per_task", "ntasks_per_tres", "cpus_per_task", "array_inx", "het_job_offset", "cron_job",
-    "reservation", "immediate", "max_nodes",
+    "reservation", "immediate", "max_nodes", "dependency", "priority", "begin_time",
 }
 
 local has_socket, socket = pcall(require, "socket")

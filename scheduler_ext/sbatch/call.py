@@ -36,6 +36,7 @@ class SbatchCall:
     Attributes:
         request: What the site would fill in (account, partition, memory, limit) is left missing.
         memory: How the job spells its memory.
+        is_deferred: It is held, dependent, or has a `--begin` time.
         cluster: The first cluster that it names, or empty.
         remarks: What its author should know, such as a likely typo. Each is one line.
         as_typed: Arguments that put the same job to sbatch, but for `--comment` on the command
@@ -46,6 +47,7 @@ class SbatchCall:
 
     request: Request
     memory: MemoryForm
+    is_deferred: bool
     cluster: str
     remarks: tuple[str, ...]
     as_typed: tuple[str, ...] | None
@@ -96,6 +98,7 @@ def read_sbatch(
     return SbatchCall(
         request=request,
         memory=memory,
+        is_deferred=_is_deferred(settings),
         cluster=_first_cluster(settings),
         remarks=tuple(noted),
         as_typed=None if refusal else _as_typed(command_line, script),
@@ -227,6 +230,11 @@ def _as_typed(command_line: CommandLine, script: Script | None) -> tuple[str, ..
 def _can_be_read_again(path: str) -> bool:
     """A pipe cannot, and /dev/stdin or /dev/fd/3 would be another file in another process."""
     return Path(path).is_file() and not path.startswith(("/dev/std", "/dev/fd/", "/proc/self/"))
+
+
+def _is_deferred(settings: Settings) -> bool:
+    begins_later = (settings.get("begin") or "now").lower() != "now"
+    return begins_later or "hold" in settings or bool(settings.get("dependency"))
 
 
 def _restated(settings: Settings) -> tuple[str, ...]:

@@ -36,8 +36,8 @@ def table(rows):
     start = left_queue.where((drawn.run > 0) & eligible.notna())
     moments = {"submit": submit, "eligible": eligible, "start": start}
     moments["end"] = (start + 100 * drawn.run).fillna(left_queue)
-    ids = drawn.index.astype(str)
-    return job_table(drawn.assign(job_id=ids, state="COMPLETED", elapsed_s=moments["end"] - start, **moments))  # fmt: skip
+    drawn = drawn.assign(job_id=drawn.index.astype(str), state="COMPLETED", **moments)
+    return job_table(drawn.assign(elapsed_s=drawn.end - start))
 
 
 def history_of(jobs, until=np.inf):

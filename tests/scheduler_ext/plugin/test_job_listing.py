@@ -90,7 +90,7 @@ def service(state, monkeypatch):
 
 @pytest.fixture
 def known_wait(monkeypatch):
-    monkeypatch.setattr(Forecaster, "waits", lambda _, jobs, now: [Wait(600, 3000)] * len(jobs))
+    monkeypatch.setattr(Forecaster, "waits", lambda _, jobs, now: [Wait(600, 3000, now)] * len(jobs))
 
 
 def store_jobs(state, job_ids, /, **changes):
