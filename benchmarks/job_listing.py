@@ -20,7 +20,10 @@ from scheduler_ext.hook.job_lister import JobLister
 from scheduler_ext.hook.job_probe import JOBS_WISH, REFUSED_JOB, read_listing
 from scheduler_ext.jobs.accounted import RecentJobs
 from scheduler_ext.journal.decisions import DecisionLog
+from scheduler_ext.journal.marks import Marks
 from scheduler_ext.live_model import LiveModel
+from scheduler_ext.safety.guards import JobGuard
+from scheduler_ext.slurm.limits import Limits
 from scheduler_ext.slurm.queue import QueuedJob
 from scheduler_ext.slurm.site import Site
 from scheduler_ext.state import State
@@ -37,7 +40,7 @@ def seconds(action):
 def measure_poll(state, count):
     """Time what a poll does for the listing, on a queue that five users share."""
     now = time.time()
-    site = Site({}, {})
+    site = Site({"SLURM_VERSION": "24.11.5"}, {})
     queue = [
         QueuedJob(
             str(number),
@@ -50,6 +53,9 @@ def measure_poll(state, count):
         )
         for number in range(10**7, 10**7 + count)
     ]
+    guard = JobGuard(site, Limits(), [], now)
+    marks = Marks(state.marks_file)
+    prepared = {}
     recent = RecentJobs(state)
     read_s = seconds(lambda: recent.follow_store(now))
     print(f"Reading {sum(map(len, recent.by_user.values())):,} recent jobs, once: {read_s:.2f} s")
@@ -61,7 +67,8 @@ def measure_poll(state, count):
         def poll():
             recent.follow_store(now)
             model.follow_queue(queue, site, now)
-            JobLister(state, queue, now, recent.by_user)
+            jobs = JobLister(state, queue, now, recent.by_user)
+            jobs.forecast_ahead(prepared, recent.revisions, model.snapshot(), guard, marks)
 
         print(f"A poll that first sees {count:,} waiting jobs: {seconds(poll):.2f} s more")
         print(f"Each later poll: {np.median([seconds(poll) for _ in range(9)]):.2f} s more")

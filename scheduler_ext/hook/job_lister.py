@@ -1,5 +1,6 @@
 """Answers `walltime jobs` in the answerer, from an index that the service makes at each poll."""
 
+import math
 import re
 import sqlite3
 import time
@@ -7,11 +8,13 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from typing import NamedTuple
 
+from forecast import Forecast
 from scheduler_ext.job_events import Event
 from scheduler_ext.jobs.accounted import AccountedJob
 from scheduler_ext.jobs.listing import JobReport, Listing, Source
-from scheduler_ext.jobs.reporter import Reporter
+from scheduler_ext.jobs.reporter import ForecastKey, Reporter
 from scheduler_ext.jobs.selection import UserJobs
 from scheduler_ext.journal.decisions import SUBMIT_LAG_S, logged_about
 from scheduler_ext.journal.explanation import Explanation
@@ -22,12 +25,20 @@ from scheduler_ext.safety.guards import JobGuard
 from scheduler_ext.slurm.queue import QueuedJob
 from scheduler_ext.state_folder import StateFolder
 
-# Half of the hook's deadline. Three late answers in a row would silence it for every user.
-FORECASTING_S = 0.010
+# The hook waits 20 ms, and three late answers in a row would silence it for every user.
+FORECASTING_S = 0.005
+_FORECASTING_AHEAD_S = 0.5  # in one poll; the users that are left wait for the next
 _MOST_SORTED_ON_DEMAND = 200  # a user with more jobs would use up too much of the hook's deadline
 _MOST_QUERY_STEPS = 30_000  # of SQLite's machine, which takes a few milliseconds for them
 # A decision may say how long the job has waited that it had to yield to, which may be anyone's.
 _ANOTHER_JOBS_WAIT = re.compile(r"(?<=job that has waited )\S+ h")
+
+
+class Prepared(NamedTuple):
+    """The forecasts of one user's running and ended lines."""
+
+    basis: tuple  # they are made again when this changes
+    forecasts: dict[ForecastKey, Forecast]
 
 
 class JobLister:
@@ -55,10 +66,43 @@ class JobLister:
             user: len(self._queued.get(user, ())) + len(accounted.get(user, ()))
             for user in self._queued.keys() | accounted.keys()
         }
+        self._users = list(sizes)
+        self._prepared: Mapping[str, Prepared] = {}
         self._sorted = {
             user: self._sort(user) for user, size in sizes.items() if size > _MOST_SORTED_ON_DEMAND
         }
         self.busiest_user = max(sizes, key=sizes.__getitem__, default="")
+
+    def forecast_ahead(
+        self,
+        prepared: dict[str, Prepared],
+        revisions: Mapping[str, int],
+        model: ModelSnapshot,
+        guard: JobGuard,
+        marks: Marks,
+    ) -> None:
+        """Make, in the service, the forecasts that would take too long in the answerer.
+
+        Args:
+            prepared: What earlier polls made, by user. It is brought up to date.
+            revisions: Of the store, when each user's jobs last changed.
+        """
+        now = self._looked_at
+        of_model = model.trained_at, model.withheld(now)
+        bases = {}
+        for user in () if model.unusable(now) else self._users:
+            running = [(j.job_id, j.limit_s) for j in self._queued.get(user, ()) if j.running]
+            bases[user] = of_model, revisions.get(user), hash(repr(running))
+        for user in [user for user, one in prepared.items() if one.basis != bases.get(user)]:
+            del prepared[user]
+        self._prepared = prepared
+        stop_at = time.monotonic() + _FORECASTING_AHEAD_S
+        for user in bases.keys() - prepared.keys():
+            if time.monotonic() > stop_at:
+                break
+            prepared[user] = Prepared(bases[user], {})
+            reporter = self._reporter(user, now, model, guard, marks, deadline=math.inf)
+            reporter.listing(user, self._jobs_of(user))
 
     def listing(
         self,
@@ -70,28 +114,42 @@ class JobLister:
         marks: Marks,
     ) -> Listing:
         """Return the user's list of jobs, or only the job with this id if it is that user's."""
-        unusable = model.unusable(now)
-        withheld = model.withheld(now)
-        reporter = Reporter(
-            source=Source.SERVICE,
-            as_of=self._looked_at,
-            now=now,
-            forecaster=None if unusable else model.forecaster,
-            numbers=model.numbers,
-            gives_advice=not withheld,
-            guard=guard,
-            marks=marks,
-            deadline=time.monotonic() + FORECASTING_S,
-        )
-        listing = reporter.listing(user, self._sorted.get(user) or self._sort(user), job_id)
-        if withheld:
-            listing.notes.append(f"no {'forecasts' if unusable else 'advice'}: {withheld}")
+        reporter = self._reporter(user, now, model, guard, marks, time.monotonic() + FORECASTING_S)
+        listing = reporter.listing(user, self._jobs_of(user), job_id)
+        if why := model.withheld(now):
+            listing.notes.append(f"no {'advice' if reporter.forecaster else 'forecasts'}: {why}")
         if job_id and listing.jobs:
             try:
                 listing.events = self._events(user, job_id, listing.jobs)
             except sqlite3.Error, ValueError:
                 listing.notes.append("the decision log is busy, or too long to search for this job")
         return listing
+
+    def _reporter(
+        self,
+        user: str,
+        now: float,
+        model: ModelSnapshot,
+        guard: JobGuard,
+        marks: Marks,
+        deadline: float,
+    ) -> Reporter:
+        prepared = self._prepared.get(user)
+        return Reporter(
+            source=Source.SERVICE,
+            as_of=self._looked_at,
+            now=now,
+            forecaster=None if model.unusable(now) else model.forecaster,
+            numbers=model.numbers,
+            gives_advice=not model.withheld(now),
+            guard=guard,
+            marks=marks,
+            deadline=deadline,
+            made=prepared.forecasts if prepared else {},
+        )
+
+    def _jobs_of(self, user: str) -> UserJobs:
+        return self._sorted.get(user) or self._sort(user)
 
     def _sort(self, user: str) -> UserJobs:
         return UserJobs(self._queued.get(user, ()), self._accounted.get(user, {}))

@@ -80,6 +80,7 @@ class RecentJobs:
         self._source: tuple | None = None
         self._revision = 0
         self.by_user = defaultdict[str, dict[str, AccountedJob]](dict)  # and then by job id
+        self.revisions: dict[str, int] = {}  # of the store, when each user's jobs last changed
 
     def follow_store(self, now: float) -> None:
         if not self._state.has_store():
@@ -94,6 +95,7 @@ class RecentJobs:
         if revision == self._revision:
             return
         for job in accounted_jobs(self._store.ran_since(now - RECENT_S, MOST_JOBS, self._revision)):
+            self.revisions[job.user] = revision
             known = self.by_user[job.user].get(job.job_id)
             if not known or known.submit <= job.submit:  # of a requeued job, the last attempt
                 self.by_user[job.user][job.job_id] = job

@@ -4,7 +4,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import batched
 
 from forecast import Forecast, Forecaster, Verdict, Wait
@@ -24,9 +24,11 @@ from scheduler_ext.slurm.queue import QueuedJob
 from scheduler_ext.time_text import slurm_time, spoken_time
 
 _LONGEST_TEXT = 120  # of a name or a reason; the reply has little room
-_FORECASTS_A_CALL = 6
+_FORECASTS_A_CALL = 5
 _STOPPED_STATES = ("SUSPENDED", "STOPPED")
 _WITH_FORECAST = (Starts.IN_TURN, Starts.AFTER_BEGIN, Starts.ONCE_RELEASED)
+
+ForecastKey = tuple[str, float | None]  # a request's text, and the longest limit that it may have
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +44,7 @@ class Reporter:
     guard: JobGuard | None = None
     marks: Marks | None = None
     deadline: float = math.inf  # by the monotonic clock; no more forecasts are begun after it
+    made: dict[ForecastKey, Forecast] = field(default_factory=dict)  # new ones are added to it
 
     def listing(self, user: str, jobs: UserJobs, job_id: str = "") -> Listing:
         """Return the user's list of jobs, or only the job with this id."""
@@ -122,21 +125,28 @@ class Reporter:
     def _forecasts(
         self, places: Sequence[int], lines: Sequence[Line], requests: Sequence[Request]
     ) -> dict[int, Forecast]:
-        """Return what `suggest` would now say to the requests at these places, as time allows."""
+        """Return what `suggest` would say to the requests at these places, as time allows."""
+        keys: dict[int, ForecastKey] = {}
         # One call takes requests that share a longest limit, as those of one partition do.
-        by_longest = defaultdict[float | None, list[int]](list)
+        missing = defaultdict[float | None, dict[ForecastKey, Request]](dict)
         for place in places:
-            by_longest[self.guard.longest_s(lines[place].job) if self.guard else None].append(place)
-        forecasts: dict[int, Forecast] = {}
-        for longest_s, alike in by_longest.items():
-            for batch in batched(alike, _FORECASTS_A_CALL, strict=False):
-                if forecasts and time.monotonic() > self.deadline:
-                    return forecasts
-                assert self.forecaster
-                asked = [requests[place] for place in batch]
-                found = self.forecaster.forecasts(asked, self.now, longest_s)
-                forecasts.update(zip(batch, found, strict=True))
-        return forecasts
+            longest_s = self.guard.longest_s(lines[place].job) if self.guard else None
+            key = repr(requests[place]), longest_s  # requests hold NaN, which equals nothing
+            keys[place] = key
+            if key not in self.made:
+                missing[longest_s][key] = requests[place]
+        calls = [
+            (longest_s, dict(batch))
+            for longest_s, alike in missing.items()
+            for batch in batched(alike.items(), _FORECASTS_A_CALL, strict=False)
+        ]
+        for longest_s, batch in calls:
+            assert self.forecaster
+            found = self.forecaster.forecasts(list(batch.values()), self.now, longest_s)
+            self.made.update(zip(batch, found, strict=True))
+            if time.monotonic() > self.deadline:
+                break
+        return {place: self.made[key] for place, key in keys.items() if key in self.made}
 
     def _add_start(self, report: JobReport, line: Line, wait: Wait | None) -> None:
         job = line.job

@@ -16,7 +16,7 @@ from scheduler_ext.config import Config
 from scheduler_ext.hook.advisor import Advisor
 from scheduler_ext.hook.answerer import Answerers
 from scheduler_ext.hook.auto import AutoRules
-from scheduler_ext.hook.job_lister import JobLister
+from scheduler_ext.hook.job_lister import JobLister, Prepared
 from scheduler_ext.hook.recent import DAY_S, RecentAdvice, RecentAutoJobs
 from scheduler_ext.jobs.accounted import RecentJobs
 from scheduler_ext.journal.decisions import DecisionLog
@@ -114,6 +114,7 @@ class Service:
         self._recent_auto_jobs = RecentAutoJobs()
         self._model = LiveModel(state, self._decisions)
         self._recent_jobs = RecentJobs(state)
+        self._prepared: dict[str, Prepared] = {}
         self._keeper = QueueKeeper(state, marks, self._model, self._decisions, self._metrics)
         self._ingest = resources.enter_context(closing(IngestProcess(state)))
         self._answerers = resources.enter_context(closing(Answerers(state.socket)))
@@ -215,6 +216,9 @@ class Service:
         )
         model = self._model.snapshot()
         jobs = JobLister(state, view.jobs, view.at, self._recent_jobs.by_user)
+        with self._step("listings", Exception):  # no user's listing is worth stopping the service
+            revisions = self._recent_jobs.revisions
+            jobs.forecast_ahead(self._prepared, revisions, model, view.guard, self._marks)
         advisor = Advisor(
             state.config, view.guard, self._marks, self._recent_advice, model, auto, jobs
         )

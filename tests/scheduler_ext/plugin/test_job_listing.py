@@ -57,6 +57,7 @@ class Service:
         self.marks = Marks(state.marks_file)
         self.model = LiveModel(state, log)
         self.recent = RecentJobs(state)
+        self.prepared = None  # with a dict here, forecasts are made beforehand
 
     def respond(self, queue, question):
         self.model.follow_promotions()
@@ -67,6 +68,8 @@ class Service:
         auto = AutoRules(guard, RecentAutoJobs(), {}, looked_at=NOW, poll_s=30)
         jobs = JobLister(self.state, queue, NOW, self.recent.by_user)
         model = self.model.snapshot()
+        if self.prepared is not None:
+            jobs.forecast_ahead(self.prepared, self.recent.revisions, model, guard, self.marks)
         advisor = Advisor(Config(), guard, self.marks, RecentAdvice(), model, auto, jobs)
         return advisor.answer({"event": "submit"} | question, NOW)
 
@@ -90,7 +93,9 @@ def service(state, monkeypatch):
 
 @pytest.fixture
 def known_wait(monkeypatch):
-    monkeypatch.setattr(Forecaster, "waits", lambda _, jobs, now: [Wait(600, 3000, now)] * len(jobs))
+    monkeypatch.setattr(
+        Forecaster, "waits", lambda _, jobs, now: [Wait(600, 3000, now)] * len(jobs)
+    )
 
 
 def store_jobs(state, job_ids, /, **changes):
@@ -202,10 +207,23 @@ def test_ten_thousand_jobs_are_counted_and_those_that_are_stuck_leave_room(servi
 
 def test_a_service_that_is_short_of_time_lists_every_line_and_forecasts_some(service, monkeypatch):
     monkeypatch.setattr(job_lister, "FORECASTING_S", 0)
-    listing = service.ask([running(number, 5) for number in range(1, 11)])
+    listing = service.ask([running(number, 5, limit_s=600.0 * number) for number in range(1, 11)])
     left = [report.left_typical_s for report in listing.jobs if report.phase == "running"]
-    assert (len(left), left.count(None)) == (10, 4)
+    assert (len(left), left.count(None)) == (10, 5)
     assert "no time to forecast every job" in listing.notes[0]
+
+
+def test_forecasts_are_made_beforehand_and_again_only_after_news(service, monkeypatch):
+    monkeypatch.setattr(job_lister, "_FORECASTING_AHEAD_S", math.inf)
+    service.prepared = {}
+    queue = [running(1, 5)]
+    first = service.by_id(queue)["1"]
+    with monkeypatch.context() as patch:
+        patch.delattr(Forecaster, "forecasts")
+        assert service.by_id(queue)["1"] == first
+    longer = {"submit": NOW - 3100, "start": NOW - 3030, "elapsed_s": 3000.0}
+    store_jobs(service.state, [str(number) for number in range(10, 40)], **longer)
+    assert service.by_id(queue)["1"].left_latest_s > 10 * first.left_latest_s
 
 
 def test_the_reply_fits_whatever_the_names(service):
