@@ -1,11 +1,12 @@
 """Walk forward through each log, and print our figures beside the peers' as Markdown tables.
 
-    python benchmarks/forecast_quality.py LOG... [--parts weekly peers lightgbm] [--results FOLDER]
+    python benchmarks/forecast_quality.py LOG... [--parts weekly peers ...] [--results FOLDER]
 
 weekly    `walltime evaluate` as it comes, and how each sort of advice in its forecasts fared.
 peers     The same with --peers, all methods refitted every 28 days.
 lightgbm  LightGBM on our features, freshly fitted for every fourth week, beside `weekly` on those
           weeks. Needs `pip install lightgbm`.
+waits     The same for the waits, on our features of the queue.
 
 Each log's figures and forecasts are kept in FOLDER, so that a long run can be made in pieces.
 """
@@ -21,9 +22,12 @@ import pandas as pd
 
 from forecast.outcomes import Outcomes, is_shorter
 from forecast.scores import LEVELS, first_scored, held_seconds, pinball_losses, score_forecasts
-from forecast.walk import HELD_COLUMNS, OFFER_COLUMNS, periods_of
+from forecast.waits import curve
+from forecast.waits.scores import Waited
+from forecast.walk import HELD_COLUMNS, OFFER_COLUMNS, WAIT_COLUMNS, periods_of
 from ingest import History, read_jobs
 from ingest.history.features import TIME_COLUMNS
+from ingest.history.queue.events import SHORT_WAIT_S, log_wait
 
 LIGHTGBM_JOBS = 30_000
 LIGHTGBM = {
@@ -45,27 +49,51 @@ def peers(log, results):
     return evaluated(log, results, "--peers", "--refit-days", "28")
 
 
-def lightgbm(log, results):
-    """One model a quantile, on the newest ended jobs."""
+def boosted_quantiles(jobs, features, targets, known_at, levels):
+    """One model a quantile, on the newest jobs whose target was known. NaN in the other weeks."""
     from lightgbm import Dataset, train
 
+    quantiles = np.full((len(jobs), len(levels)), np.nan)
+    first = first_scored(jobs)
+    weeks = [week for week in periods_of(jobs.submit.to_numpy(), 7) if week[0] >= first]
+    for start, stop in weeks[::4]:
+        known = np.flatnonzero((known_at < jobs.submit[start]) & ~np.isnan(targets))
+        data = Dataset(features[known[-LIGHTGBM_JOBS:]], targets[known[-LIGHTGBM_JOBS:]])
+        for place, level in enumerate(levels):
+            booster = train(LIGHTGBM | {"alpha": level}, data, 100)
+            quantiles[start:stop, place] = booster.predict(features[start:stop])
+    return np.sort(quantiles)
+
+
+def lightgbm(log, results):
     jobs = read_jobs(log).jobs
     history = History(jobs, keep_features=True)
     history.record(jobs)
-    features, log_held = history.arrays.at_submit[:, TIME_COLUMNS], np.log(held_seconds(jobs))
-    first, boosted_s = first_scored(jobs), np.full((len(jobs), len(LEVELS)), np.nan)
-    weeks = [week for week in periods_of(jobs.submit.to_numpy(), 7) if week[0] >= first]
-    for start, stop in weeks[::4]:
-        known = np.flatnonzero((jobs.end < jobs.submit[start]) & ~np.isnan(log_held))
-        data = Dataset(features[known[-LIGHTGBM_JOBS:]], log_held[known[-LIGHTGBM_JOBS:]])
-        for place, level in enumerate(LEVELS):
-            booster = train(LIGHTGBM | {"alpha": level}, data, 100)
-            boosted_s[start:stop, place] = np.exp(booster.predict(features[start:stop]))
+    features = history.arrays.at_submit[:, TIME_COLUMNS]
+    log_held = np.log(held_seconds(jobs))
+    boosted_s = np.exp(boosted_quantiles(jobs, features, log_held, jobs.end, LEVELS))
     scored = ~np.isnan(boosted_s[:, 0] + log_held)
     ours_s = pd.read_csv(results / f"{log.name}.csv")[HELD_COLUMNS].to_numpy()
     return {
         name: pinball_losses(jobs, quantiles_s)[scored].mean()
-        for name, quantiles_s in (("walltime", ours_s), ("LightGBM", np.sort(boosted_s)))
+        for name, quantiles_s in (("walltime", ours_s), ("LightGBM", boosted_s))
+    }
+
+
+def waits(log, results):
+    jobs = read_jobs(log).jobs
+    history = History(jobs)
+    history.record(jobs)
+    everyone = np.arange(len(jobs))
+    features = history.queue.catch_up(history.arrays, np.inf, everyone, jobs.submit.to_numpy())
+    waited = Waited.of_jobs(jobs, jobs.end.max())
+    boosted = boosted_quantiles(jobs, features, log_wait(waited.wait_s), waited.start, curve.LEVELS)
+    boosted_s = np.maximum(np.exp(boosted) - SHORT_WAIT_S, 0)
+    scored = ~np.isnan(boosted_s[:, 0] + waited.start)
+    ours_s = pd.read_csv(results / f"{log.name}.csv")[WAIT_COLUMNS].to_numpy()
+    return {
+        name: waited.pinball_losses(quantiles_s)[scored].mean()
+        for name, quantiles_s in (("walltime", ours_s), ("LightGBM", boosted_s))
     }
 
 
@@ -109,10 +137,12 @@ def show_evaluations(found):
     show("ARMSE, s", of("methods", "armse_s"), 0)
     show("CPU efficiency, mean error", of("cpu_efficiency", "mean_absolute_error"), 4)
     show("CPU efficiency, RMSE", of("cpu_efficiency", "rmse"), 4)
+    for figure in ("pinball", "typical_factor", "started_by_latest"):
+        show(f"Waits, {figure}", of("waits", figure), 3)
 
 
 def main():
-    parts = {part.__name__: part for part in (weekly, peers, lightgbm)}
+    parts = {part.__name__: part for part in (weekly, peers, lightgbm, waits)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("logs", nargs="+", type=Path)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
@@ -125,8 +155,8 @@ def main():
             if not (kept := options.results / f"{log.name}.{part}.json").exists():
                 kept.write_text(json.dumps(parts[part](log, options.results)))
             found[log.name] = json.loads(kept.read_text())
-        if part == "lightgbm":
-            show("Pinball, every fourth week", found, 4)
+        if part in ("lightgbm", "waits"):
+            show(f"Pinball, every fourth week: {part}", found, 4)
         else:
             show_evaluations(found)
         if part == "weekly":

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 _SIMILAR_JOBS = 5
 _LOCAL_JOBS = 5000  # of one user; features read only the last few of each kind
-_LOCAL_QUEUE_JOBS = 10_000  # that ran last, of anyone: they show how the queue has been moving
+_LOCAL_QUEUE_JOBS = 10_000  # the newest, of anyone: they show how the queue has been moving
 _WATCHED_JOBS = 30_000  # the newest, whose advice is compared with what became of them
 _SHOWN = ["job_id", "name", "state", "elapsed_s", "limit_s", "comment"]
 
@@ -179,22 +179,33 @@ class Forecaster:
         )
 
 
-def local_forecast(
-    store: Store, model: Model, request: Request, settings: Settings, is_deferred: bool = False
-) -> Forecast:
-    """Answer one question as of the store's last news, from the few jobs that bear on it."""
-    own = store.jobs(user=request.user, newest=_LOCAL_JOBS)
-    tables = [own]
-    if account := request.account or next(iter(own.account.dropna()[-1:]), ""):
+def jobs_for_one_user(store: Store, user: str, account: str = "") -> pd.DataFrame:
+    """Return the few stored jobs that bear on one user's forecasts, which are quick to read."""
+    own = store.jobs(user=user, newest=_LOCAL_JOBS)
+    tables = [own, store.open_jobs(), store.jobs(newest=_LOCAL_QUEUE_JOBS)]
+    if account := account or next(iter(own.account.dropna()[-1:]), ""):
         tables.append(store.jobs(account=account, newest=_LOCAL_JOBS))
-    if model.forecasts_waits:
-        tables += [store.open_jobs(), store.ran_since(0, _LOCAL_QUEUE_JOBS)]
-    jobs = without_future(job_table(pd.concat(tables)))
-    now = max(model.through, last_moment(jobs)) + 1
+    return without_future(job_table(pd.concat(tables)))
+
+
+def local_forecaster(
+    model: Model, jobs: pd.DataFrame, settings: Settings, now: float
+) -> Forecaster:
+    """Return a forecaster that is ready to answer from `jobs_for_one_user`."""
     forecaster = Forecaster(None, jobs, settings).with_model(model)
     # These few jobs cannot tell what the whole site's accounting lacks.
     forecaster._history.never_recorded = model.never_recorded
     forecaster.catch_up(now)
+    return forecaster
+
+
+def local_forecast(
+    store: Store, model: Model, request: Request, settings: Settings, is_deferred: bool = False
+) -> Forecast:
+    """Answer one question, with its waits, as of the store's last news."""
+    jobs = jobs_for_one_user(store, request.user, request.account)
+    now = max(model.through, last_moment(jobs)) + 1
+    forecaster = local_forecaster(model, jobs, settings, now)
     return forecaster.with_waits(forecaster.forecast(request, now), request, now, is_deferred)
 
 

@@ -11,7 +11,7 @@ def flatten(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         for field, part in value._asdict().items():  # type: ignore[attr-defined]
             yield from flatten(f"{name}.{field}", part)
     else:
-        yield name, value
+        yield name, np.asarray(value)
 
 
 def rebuild(name: str, kind: Any, stored: Any) -> Any:

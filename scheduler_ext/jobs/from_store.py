@@ -2,14 +2,14 @@
 
 import pandas as pd
 
-from forecast import Forecaster, last_moment, without_future
+from forecast import last_moment, without_future
+from forecast.forecaster import jobs_for_one_user, local_forecaster
 from ingest import WalltimeError
 from scheduler_ext.jobs.accounted import MOST_JOBS, RECENT_S, accounted_jobs
 from scheduler_ext.jobs.ids import leading_id
 from scheduler_ext.jobs.listing import Listing, Source
 from scheduler_ext.jobs.reporter import Reporter
 from scheduler_ext.jobs.selection import UserJobs
-from scheduler_ext.live_model import history_window
 from scheduler_ext.state import State
 
 
@@ -17,8 +17,7 @@ def listing_from_store(state: State, user: str, job_id: str = "") -> Listing:
     """Return the user's list of jobs, or only the job with this id, however long ago it ended."""
     state = state.for_advice().of_one_cluster()
     store = state.store()
-    # A wait depends on the whole queue, so the user's own jobs are not enough.
-    history = history_window(store, state.settings)
+    history = jobs_for_one_user(store, user)
     if history.empty:
         raise WalltimeError(f"the store in {state.folder} has no jobs: run `walltime ingest`")
     as_of = last_moment(history)
@@ -45,10 +44,9 @@ def listing_from_store(state: State, user: str, job_id: str = "") -> Listing:
     if not model:
         notes.append(f"no forecasts: {why_none}")
     elif accounted:
-        forecaster = Forecaster(None, history, state.settings).with_model(model)
+        forecaster = local_forecaster(model, history, state.settings, as_of)
         waiting = own[own.start.isna() & own.end.isna()]
         numbers = dict(zip(waiting.job_id, forecaster.numbers(waiting).tolist(), strict=True))
-        forecaster.catch_up(as_of)
     listing = Reporter(Source.STORE, as_of, as_of, forecaster, numbers).listing(user, jobs, job_id)
     listing.notes = notes
     return listing

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from scheduler_ext.jobs.listing import RECENT_DAYS, JobReport, Listing, Phase, Source
 from scheduler_ext.jobs.obstacles import Starts, obstacle_of
-from scheduler_ext.time_text import spoken_time
+from scheduler_ext.time_text import spoken_time, spoken_wait
 
 _NAME_WIDTH = 24
 _UNKNOWN = "-"
@@ -138,8 +138,8 @@ def _start(job: JobReport, now: float) -> tuple[str, str]:
     if job.starts == Starts.ONCE_RELEASED:
         if job.wait_typical_s is None or job.wait_latest_s is None:
             return "once it is released", ""
-        typical = f"{_roughly(job.wait_typical_s)} once it is released"
-        return typical, f"{_roughly(job.wait_latest_s)} after that release"
+        typical = f"{spoken_wait(job.wait_typical_s)} once it is released"
+        return typical, f"{spoken_wait(job.wait_latest_s)} after that release"
     if job.wait_typical_s is None and job.begin is not None:
         return f"not before {_clock(job.begin, now)}", ""
     return _ahead(job.wait_typical_s, now), _ahead(job.wait_latest_s, now)
@@ -157,12 +157,7 @@ def _ahead(seconds: float | None, now: float) -> str:
         return ""
     if seconds < _MINUTE_S:
         return "within a minute"
-    return f"{_clock(now + seconds, now)}, in {_roughly(seconds)}"
-
-
-def _roughly(seconds: float) -> str:
-    """A forecast is not good to the second."""
-    return "1 min" if seconds < 1.5 * _MINUTE_S else spoken_time(seconds)
+    return f"{_clock(now + seconds, now)}, in {spoken_wait(seconds)}"
 
 
 def _clock(moment: float | None, now: float) -> str:
