@@ -218,7 +218,8 @@ class LiveModel:
     def _rebuild(self, settings: Settings) -> None:
         store = self._state.store()
         revision, count = store.revision(), store.count()
-        jobs = history_window(store, settings)
+        window = replace(settings, window_jobs=min(settings.window_jobs, HISTORY_JOBS))
+        jobs = training_window(store, window)
         forecaster = Forecaster(self._model, jobs, settings)
         del jobs
         pa.default_memory_pool().release_unused()
@@ -229,12 +230,6 @@ class LiveModel:
         self._outlooks.clear()
         self._observed = {}
         self._numbers = {}
-
-
-def history_window(store: Store, settings: Settings) -> pd.DataFrame:
-    """Return the stored jobs that answers are made from."""
-    window = replace(settings, window_jobs=min(settings.window_jobs, HISTORY_JOBS))
-    return training_window(store, window)
 
 
 def as_job_table(

@@ -59,3 +59,25 @@ def as_known_at(jobs, moment):
     jobs.loc[unended, "elapsed_s"] = moment - jobs.start
     jobs.loc[unended, "state"] = np.where(waiting[unended], "PENDING", "RUNNING")
     return jobs
+
+
+def queued(waits_s, first=END - 20 * DAY, **columns):
+    """Jobs of ten users, one every 15 minutes, that wait so long and then run for ten minutes."""
+    submit = first + 900.0 * np.arange(len(waits_s))
+    start = submit + np.round(waits_s)
+    table = {
+        "job_id": np.arange(len(submit)).astype(str), "submit": submit, "eligible": submit,
+        "start": start, "end": start + 600, "elapsed_s": 600, "state": "COMPLETED",
+        "user": [f"user{place % 10}" for place in range(len(submit))], "name": "solve",
+        "limit_s": 12 * HOUR, "cpus": 8, "nodes": 1, "array_size": 1,
+    }  # fmt: skip
+    return job_table(pd.DataFrame(table | columns))
+
+
+@cache
+def strict_site():
+    """A job that asks for half an hour or less starts at once, and any other after about 3 h."""
+    random = np.random.default_rng(0)
+    limits_s = random.choice([900, 1800, 4 * HOUR, 12 * HOUR], 1900)
+    waits_s = np.where(limits_s > 1800, random.normal(3 * HOUR, 600, len(limits_s)), 0)
+    return queued(waits_s, limit_s=limits_s)

@@ -42,7 +42,7 @@ def test_a_model_is_the_same_on_any_number_of_threads_and_whatever_came_later():
     moment = END - 30 * DAY
     one = train(cluster().jobs, replace(SETTINGS, threads=1), moment)
     other = train(as_known_at(cluster().jobs, moment), replace(SETTINGS, threads=3), moment)
-    for part in "arrays", "usage", "calibration":
+    for part in "arrays", "usage", "waits", "calibration":
         np.testing.assert_equal(getattr(one, part), getattr(other, part))
 
 

@@ -1,12 +1,13 @@
 """What users read."""
 
 import math
+import time
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from forecast import Option, Reason
+from forecast import Option, Reason, Wait
 from scheduler_ext.advice_text import advice_json, advice_lines, submit_lines
 from scheduler_ext.memory_form import MemoryForm
 from scheduler_ext.sbatch import read_sbatch
@@ -40,7 +41,58 @@ def test_the_lines_to_paste_come_first_and_the_request_is_among_the_choices(padd
         "  12:00:00     under 1%   your request",
         "Chance of running out of that memory, in place of your 16000M: 2%.",
     ]
-    assert advice_json(ASKED, forecast, MEM)["options"][0] == {"limit_s": 3780, "risk": 0.19}
+    assert advice_json(ASKED, forecast, MEM)["options"][0] == {
+        "limit_s": 3780,
+        "risk": 0.19,
+        "wait_typical_s": None,
+    }
+
+
+@pytest.fixture
+def with_waits(padded):
+    return replace(
+        padded,
+        suggested_s=4200,
+        options=(Option(4200, 0.04, 20), Option(12 * HOUR, 0.004, 3.2 * HOUR)),
+        wait=Wait(3.2 * HOUR, 9 * HOUR, time.time()),
+        sooner_s=3.2 * HOUR - 20,
+    )
+
+
+def test_each_choice_has_its_wait_and_a_clear_saving_is_told(with_waits):
+    assert advice_lines(ASKED, with_waits, MEM)[3:8] == [
+        "  --time       Chance of a timeout  Typical wait",
+        "  01:10:00     4%                   under 1 min   suggested",
+        "  12:00:00     under 1%             3 h           your request",
+        "As written, it will probably wait 3 h, and seldom more than 9 h.",
+        "With the suggested limit, it would start about 3 h sooner.",
+    ]
+    fields = advice_json(ASKED, with_waits, MEM)
+    assert (fields["wait_typical_s"], fields["wait_latest_s"]) == (3.2 * HOUR, 9 * HOUR)
+    assert fields["options"][0]["wait_typical_s"] == 20
+
+
+def test_advice_at_submit_tells_the_saving_only_where_there_is_one(with_waits):
+    lines = submit_lines(ASKED, with_waits, MEM)
+    assert len(lines) == 4
+    assert "would start about 3 h sooner" in lines[3]
+    assert "sooner" not in " ".join(submit_lines(ASKED, replace(with_waits, sooner_s=None), MEM))
+
+
+def test_a_deferred_job_and_an_old_look_at_the_queue_are_named(with_waits):
+    wait = Wait(600, 600, time.time() - 5 * HOUR)
+    lines = advice_lines(ASKED, replace(with_waits, wait=wait, is_deferred=True), MEM)
+    assert lines[6] == (
+        "Once it is released, it will probably wait 10 min, if the queue is as it was 5 h ago."
+    )
+
+
+@pytest.mark.parametrize(
+    ("option", "is_deferred"),
+    [("--hold", True), ("-dafterok:7", True), ("--begin=16:00", True), ("--begin=now", False)],
+)
+def test_holds_dependencies_and_begin_times_defer_a_job(option, is_deferred):
+    assert read_sbatch([option, "--wrap=true"]).is_deferred == is_deferred
 
 
 def test_a_long_run_that_holds_the_suggestion_up_is_named():

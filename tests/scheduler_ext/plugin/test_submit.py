@@ -71,6 +71,23 @@ def test_memory_is_advised_as_the_job_spells_it(plugin, option):
     assert "in place of your 900M" in said
 
 
+@pytest.mark.parametrize(
+    ("option", "words"),
+    [
+        ("--nice=0", "As written, it will probably wait under 1 min."),
+        ("--hold", "Once it is released"),
+        ("--dependency=singleton", "Once it is released"),
+        ("--begin=now+1hour", "Once it is released"),
+    ],
+)
+def test_a_job_is_told_its_wait_or_its_wait_once_it_is_released(plugin, option, words):
+    plugin.configure("advise")
+    asking = "--test-only", "--comment=walltime=explain", "--wrap=true"
+    said = plugin.slurm.run("sbatch", *QUICK[1:], option, *asking, user="sbxalice").stderr
+    assert "Typical wait" in said
+    assert words in said
+
+
 def stored(plugin):
     """The sandbox's own jobs, which the service's history leaves out."""
     plugin.configure("advise", cluster="sandbox")
