@@ -50,13 +50,13 @@ def tell_story(folder: Path, say: Callable[[str], None], heading: Callable[[str]
     with _started(folder, ("replay", _HISTORY, "--policy=off"), subprocess.DEVNULL):
         show("Read the accounting", "ingest", _HISTORY)
         show("Learn from it (a first run also compiles, for up to a minute)", "train")
+    owner = jobs.user[jobs.comment.str.startswith(RULE_PREFIX, na=False)].iloc[0]
+    show("What should each step of a workflow ask for?", "workflow", "snakemake", "--user", owner)
+    show(f"{_NEW_DAYS} days later: the line for cron", "nightly", _LAST_DAYS, "-v", "--no-report")
     user = _write_script(jobs[earlier], folder / _SCRIPT)
     heading("\nA user's script")
     say(f"$ cat {_SCRIPT}\n{(folder / _SCRIPT).read_text().strip()}")
-    show("What should it ask for?", "suggest", _SCRIPT, "--user", user)
-    owner = jobs.user[jobs.comment.str.startswith(RULE_PREFIX, na=False)].iloc[0]
-    show("And each step of a workflow?", "workflow", "snakemake", "--user", owner)
-    show(f"{_NEW_DAYS} days later: the line for cron", "nightly", _LAST_DAYS, "-v", "--no-report")
+    show("What should it ask for, and when would it start?", "suggest", _SCRIPT, "--user", user)
     show("When will a user's jobs start and end?", "jobs", "--user", _user_in_queue(jobs))
     show("The models, with a way back", "models")
     report = "report", "--cluster", _CLUSTER, "--output", "report.html"
