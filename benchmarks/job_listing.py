@@ -30,6 +30,8 @@ from scheduler_ext.state import State
 from tests.scheduler_ext.plugin.installation import installed
 from tests.slurm.cluster import running_cluster
 
+HOOK_PAUSE_S = 10
+
 
 def seconds(action):
     began = time.perf_counter()
@@ -113,13 +115,14 @@ def measure_hook(plugin, requests, jobs, waiting):
     plugin.configure("advise", service, cluster="sandbox", model={"window_jobs": jobs})
     plugin.start()
     plugin.settle()
+    time.sleep(HOOK_PAUSE_S)  # calls that came before the service listened have paused the hook
     print(f"One user has {plugin.metric('waiting_jobs'):,.0f} waiting jobs")
     print(f"Load average: {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
+    command = "jobs", "--user=sbxalice", "--state", slurm.folder / "none"
+    print(f"The command on a login node: {median_seconds(plugin, *command):.2f} s")
     time_questions(plugin, "walltime jobs")
     time_questions(plugin, "walltime jobs ID", job_id, count=30)
     time_hook(plugin, "A submission", requests, 500)
-    command = "jobs", "--user=sbxalice", "--state", slurm.folder / "none"
-    print(f"The command on a login node: {median_seconds(plugin, *command):.2f} s")
 
 
 def main():
