@@ -66,7 +66,7 @@ class Evaluation:
     scores: Scores  # these and the rest leave out the first quarter of the jobs
     methods: tuple[MethodScores, ...]  # ours first
     efficiency: tuple[EfficiencyScores, ...]  # empty without CPU times
-    waits: tuple[WaitScores, ...]  # ours first; empty where no job has started
+    waits: tuple[WaitScores, ...]  # ours first; empty where no job with a forecast wait has started
 
 
 def evaluate(
@@ -80,10 +80,12 @@ def evaluate(
     if not len(jobs):
         raise WalltimeError("there are no jobs to evaluate: name a file, or run `walltime ingest`")
     periods: list[Period] = []
+    has_wait = np.zeros(len(jobs), bool)
     unattended = np.full((len(jobs), len(PERCENTS)), np.nan)
 
     def after(period: Period, model: Model | None) -> None:
         periods.append(period)
+        has_wait[period.jobs] = bool(model and model.forecasts_waits)
         arrays = model.arrays if model else blank_model_arrays()
         uniform = np.zeros_like(arrays.forest.leaf_sharpness)
         forest = arrays.forest._replace(leaf_sharpness=uniform, tree_sharpness=uniform)
@@ -131,21 +133,21 @@ def evaluate(
         if len(error)
     )
     scores = score_forecasts(jobs, forecasts.iloc[first:])
-    waits = _score_waits(jobs, forecasts, periods, first)
+    waits = _score_waits(jobs, forecasts, periods, first + np.flatnonzero(has_wait[first:]))
     return Evaluation(forecasts, scores, tuple(methods), tuple(efficiency), waits)
 
 
 def _score_waits(
-    jobs: pd.DataFrame, forecasts: pd.DataFrame, periods: Sequence[Period], first: int
+    jobs: pd.DataFrame, forecasts: pd.DataFrame, periods: Sequence[Period], rows: NDArray[np.int64]
 ) -> tuple[WaitScores, ...]:
     waited = Waited.of_jobs(jobs, last_moment(jobs))
     ours_s = forecasts[WAIT_COLUMNS].to_numpy()
     recent_s = np.empty_like(ours_s)
     for period in periods:
         recent_s[period.jobs] = waited.recent_quantiles(period.now)
-    scored = waited.take(slice(first, None))
+    scored = waited.take(rows)
     found = (
-        score_waits(method, scored, quantiles_s[first:])
+        score_waits(method, scored, quantiles_s[rows])
         for method, quantiles_s in (("walltime", ours_s), ("recent waits", recent_s))
     )
     return tuple(filter(None, found))

@@ -1,7 +1,7 @@
 """A model with a history that keeps up with the cluster: what answers a question."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 _SIMILAR_JOBS = 5
 _LOCAL_JOBS = 5000  # of one user; features read only the last few of each kind
-_LOCAL_QUEUE_JOBS = 10_000  # the newest, of anyone: they show how the queue has been moving
+_LOCAL_QUEUE_JOBS = 10_000  # that started, of anyone: they show how the queue has been moving
 _WATCHED_JOBS = 30_000  # the newest, whose advice is compared with what became of them
 _SHOWN = ["job_id", "name", "state", "elapsed_s", "limit_s", "comment"]
 
@@ -120,9 +120,20 @@ class Forecaster:
         self.observe(jobs[self._numbers_of(ids) < 0])
         return self._numbers_of(ids)
 
-    def catch_up(self, now: float) -> None:
-        """Bring the state of the queue up to what has been observed. Too slow for the hook."""
-        self._history.queue.catch_up(self._history.arrays, now)
+    def catch_up(self, now: float, is_in_line: Callable[[str], bool] | None = None) -> None:
+        """Bring the state of the queue up to what has been observed. Too slow for the hook.
+
+        Args:
+            is_in_line: Says by its id whether a job that has not started still competes for nodes.
+                Records do not show that a job was held again, or has vanished.
+        """
+        history = self._history
+        if is_in_line:
+            runs = history.arrays.runs[: history.size]
+            waiting = np.flatnonzero(np.isnan(runs["start"]) & np.isnan(runs["end"]))
+            job_ids = self._shown[waiting, _SHOWN.index("job_id")]
+            history.queue.out_of_line = waiting[~np.fromiter(map(is_in_line, job_ids), bool)]
+        history.queue.catch_up(history.arrays, now)
 
     def waits(self, numbers: Sequence[int], now: float) -> list[Wait | None]:
         """Return how much longer each job will wait, in the queue of the last `catch_up`."""
@@ -182,7 +193,7 @@ class Forecaster:
 def jobs_for_one_user(store: Store, user: str, account: str = "") -> pd.DataFrame:
     """Return the few stored jobs that bear on one user's forecasts, which are quick to read."""
     own = store.jobs(user=user, newest=_LOCAL_JOBS)
-    tables = [own, store.open_jobs(), store.jobs(newest=_LOCAL_QUEUE_JOBS)]
+    tables = [own, store.open_jobs(), store.jobs(newest=_LOCAL_QUEUE_JOBS, started=True)]
     if account := account or next(iter(own.account.dropna()[-1:]), ""):
         tables.append(store.jobs(account=account, newest=_LOCAL_JOBS))
     return without_future(job_table(pd.concat(tables)))

@@ -30,5 +30,5 @@ class Model:
 
     @property
     def forecasts_waits(self) -> bool:
-        """False for a model that an earlier release saved."""
+        """False where the history showed too few waits, or an earlier release saved the model."""
         return len(self.waits.waits_s) > 0

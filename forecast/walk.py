@@ -125,7 +125,7 @@ def walk_forward(
 ) -> pd.DataFrame:
     """One row for each row of the job table.
 
-    Before the first model, the request stands, and every wait is 0.
+    Before the first model, the request stands. Until one forecasts waits, every wait is 0.
     The columns are those of `walltime evaluate --forecasts`, which docs/library.md lists.
     """
     walk = _Walk(jobs, settings)

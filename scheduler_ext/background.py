@@ -16,6 +16,6 @@ def in_background[Result](work: Callable[[], Result], workers: int) -> Callable[
         return work
     pool = ThreadPoolExecutor(1)
     started = pool.submit(work)
-    # A `with` block would keep Ctrl-C waiting until all of the work is done.
+    # A `with` block would wait here. At exit, Python still waits for the steps that have begun.
     pool.shutdown(wait=False)
     return started.result

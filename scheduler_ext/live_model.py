@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -65,7 +65,7 @@ class _Observed(NamedTuple):
 
     number: int
     submit: float
-    is_eligible: bool
+    standing: tuple  # whether it is eligible, and all that its owner can update
 
 
 class LiveModel:
@@ -122,7 +122,7 @@ class LiveModel:
             self._built_from, self._built_at = source, time.monotonic()
 
     def follow_queue(self, jobs: Sequence[QueuedJob], site: Site, now: float) -> None:
-        """Tell the history of each waiting job that is new, or was held or released.
+        """Tell the history of each waiting job that is new, or was held, released or updated.
 
         Accounting would tell it a minute later, and tells nothing of a job while it is held.
         """
@@ -137,7 +137,7 @@ class LiveModel:
             before = self._observed.get(job.job_id)
             if not before or before.submit != job.submit:
                 due.append(job)
-            elif before.is_eligible != (job.eligible <= now):
+            elif before.standing != _standing(job, now):
                 due.append(job)
                 changed_ids.add(first_task(job.job_id))
             else:
@@ -149,9 +149,8 @@ class LiveModel:
             by_id = dict(zip(table["job_id"].tolist(), numbers, strict=True))
             for job in due:
                 number = by_id[first_task(job.job_id)]
-                observed[job.job_id] = _Observed(number, job.submit, job.eligible <= now)
-        self._forecaster.catch_up(now)
-        self._forecaster.waits([], now)  # or every fork would load the kernels itself
+                observed[job.job_id] = _Observed(number, job.submit, _standing(job, now))
+        self._forecaster.catch_up(now, _is_in_line(jobs, now))
         self._observed = observed
         self._numbers = {job_id: one.number for job_id, one in observed.items()}
 
@@ -223,13 +222,39 @@ class LiveModel:
         forecaster = Forecaster(self._model, jobs, settings)
         del jobs
         pa.default_memory_pool().release_unused()
-        forecaster.forecast(Request(), time.time())  # or every fork would load the kernels itself
+        now = time.time()
+        forecaster.catch_up(now)
+        # Without these two answers, every fork would load the kernels itself.
+        forecaster.with_waits(forecaster.forecast(Request(), now), Request(), now)
+        forecaster.waits([], now)
         self._store, self._forecaster, self._revision = store, forecaster, revision
         self._count = count
         self._kinds.clear()
         self._outlooks.clear()
         self._observed = {}
         self._numbers = {}
+
+
+def _standing(job: QueuedJob, now: float) -> tuple:
+    limit = str(job.limit_s)  # NaN would differ from itself
+    return job.eligible <= now, limit, job.partition, job.qos, job.account, job.tres
+
+
+def _is_in_line(jobs: Sequence[QueuedJob], now: float) -> Callable[[str], bool]:
+    """Return a test of accounting's ids, which fails for a job that is held or has vanished.
+
+    A job that has just started or ended passes. It stays in line until accounting tells of that,
+    as do the running jobs whose place it took.
+    """
+    by_id = {job.job_id.partition("[")[0]: not job.waiting or job.eligible <= now for job in jobs}
+
+    def is_in_line(job_id: str) -> bool:
+        if job_id in by_id:
+            return by_id[job_id]
+        # The tasks that Slurm has not split off their array are listed under `17_`.
+        return by_id.get(job_id.rstrip("0123456789"), False)
+
+    return is_in_line
 
 
 def as_job_table(

@@ -24,4 +24,8 @@ def spoken_wait(seconds: float) -> str:
         return "under 1 min"
     if seconds < 90:
         return "1 min"
-    return spoken_time(seconds) if seconds < 3 * 3600 else f"{seconds / 3600:.0f} h"
+    if seconds < 3 * 3600:
+        return spoken_time(seconds)
+    if seconds < 3 * 86_400:
+        return f"{seconds / 3600:.0f} h"
+    return f"{seconds / 86_400:,.0f} days"

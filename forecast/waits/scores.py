@@ -37,7 +37,7 @@ class Waited(NamedTuple):
         wait_s = times.waited_until(now) - times.submit
         return cls(np.where(wait_s >= 0, wait_s, np.nan), times.start)
 
-    def take(self, rows: slice | NDArray[np.integer]) -> Self:
+    def take(self, rows: NDArray[np.integer]) -> Self:
         return type(self)(self.wait_s[rows], self.start[rows])
 
     def errors(self, quantiles_s: NDArray[np.float64]) -> NDArray[np.float64]:

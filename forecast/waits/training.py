@@ -27,6 +27,7 @@ _COMPARISON = Comparison(
         "user_recent_wait": 0.3, "pool_own_longest_wait": 0.3, "pool_easier_longest_wait": 0.3,
     },
 )  # fmt: skip
+_FEWEST_STARTS = 100
 _ROWS_A_TREE = 12_000
 _LEAF_ROWS = 8
 _PROMPT_S = 300
@@ -42,10 +43,11 @@ _FEWEST_TESTED = 200
 
 
 def fit_waits(history: History, now: float, settings: Settings) -> WaitArrays:
-    """Learn from what the history has recorded up to `now`. Blank where no job has started."""
+    """Learn from what the history has recorded up to `now`. Blank where that shows too little."""
     random = np.random.default_rng(settings.seed)
     examples = draw_wait_examples(history, now, settings, random)
-    if not examples.started.any():
+    # An export without Submit or Start is read as if every job had started at once.
+    if examples.started.sum() < _FEWEST_STARTS or not examples.waits_s[examples.started].any():
         return blank_waits()
     binned = bin_features(examples.features)
     scores = _split_scores(examples)

@@ -76,9 +76,15 @@ class Store:
         user: str | None = None,
         account: str | None = None,
         until: float | None = None,
+        started: bool = False,
     ) -> pd.DataFrame:
-        """The jobs submitted from `since` to `until`; at most the `newest` of them."""
-        conditions = []
+        """The jobs submitted from `since` to `until`; at most the `newest` of them.
+
+        With `started`, those that have not started, or never did, are left out.
+        """
+        conditions: list[sa.ColumnElement[bool]] = []
+        if started:
+            conditions.append(_JOB.start.is_not(None))
         if since is not None and since > -np.inf:
             conditions.append(_JOB.submit >= float(since))
         if until is not None and until < np.inf:

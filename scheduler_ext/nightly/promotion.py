@@ -58,8 +58,9 @@ def check_candidate(
     ours = forecasts[0]
     rivals = forecasts[1] if rival else None
     check = judge(jobs.loc[ours.index], ours, rivals, version, settings.risk)
-    rival_waits = rivals if rival and rival.forecasts_waits else None
-    return judge_waits(check, jobs, ours, rival_waits), candidate
+    if candidate.forecasts_waits:
+        check = judge_waits(check, jobs, ours, rivals if rival and rival.forecasts_waits else None)
+    return check, candidate
 
 
 def judge(

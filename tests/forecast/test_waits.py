@@ -131,6 +131,20 @@ def test_cancelled_jobs_count_as_having_waited_at_least_so_long():
     assert told(forecaster_of(jobs)).wait.typical_s == pytest.approx(4 * HOUR, rel=0.05)
 
 
+@pytest.mark.parametrize("waits_s", [np.zeros(1900), np.full(20, 300)])
+def test_a_log_without_waits_or_with_few_jobs_gives_no_forecast_and_no_score(waits_s):
+    jobs = queued(waits_s)
+    assert told(forecaster_of(jobs)).wait is None
+    assert evaluate(jobs, SETTINGS).waits == ()
+
+
+def test_jobs_from_before_the_first_model_are_not_scored():
+    jobs = queued(np.full(1000, HOUR))
+    ours, _ = evaluate(jobs, SETTINGS).waits
+    assert ours.jobs == (jobs.submit >= jobs.submit[0] + 7 * DAY).sum()
+    assert ours.started_by_latest == 1
+
+
 def test_time_spent_held_is_no_wait():
     jobs = queued(np.full(1900, 5 * HOUR + 600))
     jobs["eligible"] += 5 * HOUR
@@ -229,6 +243,9 @@ def test_scores_on_a_table_worked_by_hand():
 def test_the_store_gives_the_waits_that_the_whole_history_does(tmp_path):
     store = Store(f"sqlite:///{tmp_path}/jobs.sqlite")
     store.add(as_known_at(strict_site(), NOW))
+    never_ran = {"user": "other", "eligible": np.nan, "start": np.nan, "elapsed_s": np.nan}
+    array = queued(np.zeros(10_000), submit=NOW - 99, end=NOW - 9, state="CANCELLED", **never_ran)
+    store.add(array.assign(job_id="9_" + array.job_id))
     found = local_forecast(store, strict().model, ASKED, SETTINGS)
     whole = strict().with_waits(found, ASKED, found.wait.as_of)
     assert (found.wait, found.sooner_s) == (whole.wait, whole.sooner_s)

@@ -33,6 +33,7 @@ class QueueHistory:
         self._size = 0
         self._group_of_hash = {0: NO_GROUP}
         self._was_contradicted = False
+        self.out_of_line = _NO_JOBS  # these do not count as waiting, whatever their records say
         self.arrays = _blank_arrays(np.empty(0, JOB), 0)
 
     def note(
@@ -56,7 +57,9 @@ class QueueHistory:
     def times(self, history: HistoryArrays) -> Times:
         """Return when each recorded job was released, started and ended."""
         times = Times.of_runs(history.runs[: self._size])
-        return times.from_release(self.arrays.jobs["eligible"][: self._size])
+        times = times.from_release(self.arrays.jobs["eligible"][: self._size])
+        times.submit[self.out_of_line[np.isnan(times.start[self.out_of_line])]] = np.nan
+        return times
 
     def catch_up(
         self,

@@ -36,8 +36,8 @@ def habitual_jobs(end, each=600):
         for submit in random.uniform(end - 30 * 86_400, end - 7200, each).round():
             elapsed_s = round(typical_s * random.uniform(0.95, 1.05))
             rows.append(
-                {"job_id": str(900_000 + len(rows)), "user": user, "name": name, "submit": submit}
-                | {"start": submit, "end": submit + elapsed_s, "elapsed_s": elapsed_s}
+                {"job_id": str(900_000 + len(rows)), "user": user, "name": name, "start": submit}
+                | {"submit": submit - 1, "end": submit + elapsed_s, "elapsed_s": elapsed_s}
             )
     shared = {"account": "lab", "partition": "main", "state": "COMPLETED", "limit_s": 7200}
     shared |= {"cluster": "synthetic", "cpus": 1, "nodes": 1, "mem_mb": 100, "peak_mem_mb": 60}

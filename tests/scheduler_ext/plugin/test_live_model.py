@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import forecast
-from ingest import Request, WalltimeError
+from ingest import Request, WalltimeError, job_table
 from scheduler_ext.config import Config
 from scheduler_ext.hook.advisor import Advisor
 from scheduler_ext.hook.auto import AutoRules
@@ -184,6 +184,34 @@ def test_the_history_learns_of_each_waiting_job_and_of_its_release(model, monkey
     model.follow_queue([replace(held, eligible=now + 40), array], SITE, now + 60)
     assert told[2:] == [["7", "normal", now + 40], ["8_0", "", now + 50]]
     assert model.snapshot().numbers == numbers
+
+
+def waiting_in_history(model):
+    return model.snapshot().forecaster._history.queue.arrays.counts["waiting"][0]
+
+
+def test_tasks_that_are_held_again_or_vanish_leave_the_line(state, model):
+    now = time.time() // 1
+    tasks = pd.DataFrame({"job_id": [f"8_{task}" for task in range(50)], "cluster": "synthetic"})
+    state.store().add(job_table(tasks.assign(submit=now, eligible=now, state="PENDING")))
+    model.follow_store()
+    array = replace(WAITING, job_id="8_[0-49]", family=8, submit=now, eligible=now)
+    held = replace(array, job_id="8_[0-48]", eligible=np.nan)
+    for queue, count in ([array], 50), ([held, replace(array, job_id="8_49")], 1), ([], 0):
+        model.follow_queue(queue, SITE, now)
+        assert waiting_in_history(model) == count
+    model.follow_queue([array], SITE, now)
+    assert waiting_in_history(model) == 50
+
+
+def test_the_history_learns_that_a_waiting_job_was_updated(model):
+    now = time.time() // 1
+    job = replace(WAITING, submit=now, eligible=now)
+    for limit_s in 7200, 600:
+        model.follow_queue([replace(job, limit_s=limit_s)], SITE, now)
+        snapshot = model.snapshot()
+        known = snapshot.forecaster._history.queue.arrays.jobs[snapshot.numbers["7"]]
+        assert (known["limit_s"], waiting_in_history(model)) == (limit_s, 1)
 
 
 def test_old_jobs_that_arrive_late_do_not_count_as_the_latest(state, model):
