@@ -40,6 +40,7 @@ _CAUTION = 2.0
 # The late bound is read at one of these. A few odd weeks must not move it further.
 _LATE_LEVELS = np.linspace(0.8, 0.97, 18)
 _FEWEST_TESTED = 200
+_UNTESTED_LATE_LEVEL = 0.97  # a short history has not yet seen the queue at its worst
 
 
 def fit_waits(history: History, now: float, settings: Settings) -> WaitArrays:
@@ -62,14 +63,15 @@ def fit_waits(history: History, now: float, settings: Settings) -> WaitArrays:
 
     forest = grow(max(settings.trees // 2, 1), np.ones(len(examples.moments), bool))
     later = examples.moments >= start_of_later_slice(examples.moments, now)
+    levels = LEVELS.copy()
+    levels[LATE] = _UNTESTED_LATE_LEVEL
     if later.all():
-        return WaitArrays(forest, examples.waits_s, LEVELS)
+        return WaitArrays(forest, examples.waits_s, levels)
 
     # A small forest of the earlier rows shows how this one will do on jobs that it has not seen.
     rows = draw_rows(chances(examples.weights * later, _VALIDATION_ROWS, 1.0), random)
     pilot = grow(_PILOT_TREES, ~later)
     pilot = fit_attention(pilot, _validation(examples, rows), settings.workers, _CAUTION)
-    levels = LEVELS.copy()
     levels[LATE] = _calibrated_late_level(pilot, examples, rows, now, settings.workers)
     return WaitArrays(with_attention(forest, pilot), examples.waits_s, levels)
 
@@ -115,6 +117,6 @@ def _calibrated_late_level(
     kept = is_due & (waits_s <= bounds_s) & examples.started[rows, None]
     tested = (kept | is_due & (waits_s > bounds_s)).sum(axis=0)
     if tested.min() < _FEWEST_TESTED:
-        return float(LEVELS[LATE])
+        return _UNTESTED_LATE_LEVEL
     shares = np.maximum.accumulate(kept.sum(axis=0) / tested)
     return float(np.interp(LEVELS[LATE], shares, _LATE_LEVELS))
