@@ -21,7 +21,7 @@ from scheduler_ext.hook.job_lister import JobLister
 from scheduler_ext.hook.job_probe import as_reply_text, job_asked_for
 from scheduler_ext.hook.protocol import Action, Question, Reply
 from scheduler_ext.hook.recent import RecentAdvice
-from scheduler_ext.hook.submission import Submission, number_in, resolve
+from scheduler_ext.hook.submission import Submission, resolve
 from scheduler_ext.journal.marks import Marks
 from scheduler_ext.journal.spool import Answer, AutoJob, LimitEdit, Outcome
 from scheduler_ext.live_model import ModelSnapshot
@@ -93,9 +93,7 @@ class Advisor:
 
     def _job_listing(self, question: Question, now: float) -> str:
         """Return the answer to `walltime jobs`, or "" if that is not who asks."""
-        job_id = job_asked_for(question.get("comment", ""))
-        # A real job could carry the same comment, and must not get a TimeMin past the guards so.
-        if job_id is None or number_in(question, "time_min", 0) > 0:
+        if (job_id := job_asked_for(question)) is None:
             return ""
         # Slurm has authenticated this name. Nothing else in the question may choose the user.
         if not (user := as_recorded(question.get("user_name", ""))):

@@ -23,7 +23,7 @@ from pathlib import Path
 
 from ingest import WalltimeError
 from scheduler_ext.hook.advisor import Advisor
-from scheduler_ext.hook.job_probe import JOBS_WISH
+from scheduler_ext.hook.job_probe import probe_question
 from scheduler_ext.hook.protocol import Action, Question, Reply, option_file, read_question
 from scheduler_ext.journal.spool import Entry, Spool, as_row
 
@@ -137,7 +137,7 @@ def _prepare_fork(advisor: Advisor) -> None:
     question["partition"] = next(iter(advisor.guard.site.partitions), "")
     for _ in range(2):
         advisor.answer(question, time.time()).reply.encode()
-    question = {"event": "submit", "user_name": advisor.jobs.busiest_user, "comment": JOBS_WISH}
+    question = probe_question(advisor.jobs.busiest_user)
     with suppress(Exception):  # it is logged if that user asks, and must not stop other answers
         advisor.answer(question, time.time()).reply.encode()
 

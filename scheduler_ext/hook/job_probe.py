@@ -14,7 +14,7 @@ from contextlib import contextmanager
 
 from ingest import WalltimeError
 from scheduler_ext.hook.login import RefusedError, SilenceError, run_test_only
-from scheduler_ext.hook.protocol import MAX_TEXT_BYTES
+from scheduler_ext.hook.protocol import MAX_TEXT_BYTES, Question
 from scheduler_ext.jobs.listing import Listing
 
 # With `explain` in it, the hook adds no WALLTIME_WISH, and no release takes the job for a real one.
@@ -24,7 +24,8 @@ _ASKED = re.compile(
 )
 # No cluster allows this array index, and Slurm checks it right after the hook. That refusal keeps
 # the hook's text, which later ones replace with their own, such as that of a submit limit.
-REFUSED_JOB = ("--job-name=walltime-jobs", "--time=1", "--array=4000001", "--wrap=true")
+_REFUSED_INDEX = "4000001"
+REFUSED_JOB = ("--job-name=walltime-jobs", "--time=1", f"--array={_REFUSED_INDEX}", "--wrap=true")
 _EXPECTED_REFUSAL = "Invalid job array specification"
 # A site's own rules run before the hook, and may refuse a job that lacks these.
 _KEPT_VARIABLES = ("SBATCH_ACCOUNT", "SBATCH_PARTITION", "SBATCH_QOS")
@@ -36,8 +37,7 @@ def ask_for_listing(job_id: str, options: Sequence[str]) -> Listing:
     Raises:
         WalltimeError: There is no answer. The error's class, one of `login`'s, says why.
     """
-    comment = f"{JOBS_WISH}:{job_id}" if job_id else JOBS_WISH
-    arguments = [f"--comment={comment}", *REFUSED_JOB, *options]
+    arguments = [f"--comment={_comment(job_id)}", *REFUSED_JOB, *options]
     try:
         with _without_sbatch_variables():
             answer, _ = run_test_only(arguments, personal_settings=False)
@@ -60,9 +60,26 @@ def read_listing(answer: Mapping[str, str]) -> Listing:
         ) from None
 
 
-def job_asked_for(comment: str) -> str | None:
-    """Return the id that a comment asks about, "" for all jobs, or None if it is no question."""
-    found = _ASKED.search(comment)
+def probe_question(user: str, job_id: str = "") -> Question:
+    """Return the hook's question about this user's test job, as far as the service reads it."""
+    return {
+        "event": "submit",
+        "user_name": user,
+        "comment": _comment(job_id),
+        "array_inx": _REFUSED_INDEX,
+    }
+
+
+def job_asked_for(question: Question) -> str | None:
+    """Return the id that a test job asks about, "" for all jobs, or None for any other job.
+
+    A job that gets a listing skips the guards, and any job can carry the comment. So only a job
+    that Slurm is sure to refuse counts.
+    """
+    indices = question.get("array_inx", "").partition("%")[0]  # a site's rule may add a throttle
+    if indices != _REFUSED_INDEX:
+        return None
+    found = _ASKED.search(question.get("comment", ""))
     return (found[1] or "") if found else None
 
 
@@ -79,6 +96,10 @@ def as_reply_text(listing: Listing) -> str:
             listing.jobs = listing.jobs[::2]  # so that every phase keeps some
         else:
             raise ValueError(f"one job's report takes more than {MAX_TEXT_BYTES} bytes")
+
+
+def _comment(job_id: str) -> str:
+    return f"{JOBS_WISH}:{job_id}" if job_id else JOBS_WISH
 
 
 @contextmanager

@@ -18,8 +18,8 @@ from scheduler_ext.hook import job_lister
 from scheduler_ext.hook.advisor import Advisor
 from scheduler_ext.hook.auto import AutoRules
 from scheduler_ext.hook.job_lister import JobLister
-from scheduler_ext.hook.job_probe import read_listing
-from scheduler_ext.hook.protocol import MAX_TEXT_BYTES
+from scheduler_ext.hook.job_probe import probe_question, read_listing
+from scheduler_ext.hook.protocol import MAX_TEXT_BYTES, Action
 from scheduler_ext.hook.recent import RecentAdvice, RecentAutoJobs
 from scheduler_ext.jobs.accounted import RecentJobs
 from scheduler_ext.journal.decisions import DecisionLog, QueueDecision
@@ -59,12 +59,12 @@ class Service:
         self.recent = RecentJobs(state)
         self.prepared = None  # with a dict here, forecasts are made beforehand
 
-    def respond(self, queue, question):
+    def respond(self, queue, question, site=SITE):
         self.model.follow_promotions()
         self.model.follow_store()
         self.model.follow_queue(queue, SITE, NOW)
         self.recent.follow_store(NOW)
-        guard = JobGuard(SITE, Limits(), [], NOW)
+        guard = JobGuard(site, Limits(), [], NOW)
         auto = AutoRules(guard, RecentAutoJobs(), {}, looked_at=NOW, poll_s=30)
         jobs = JobLister(self.state, queue, NOW, self.recent.by_user)
         model = self.model.snapshot()
@@ -73,9 +73,8 @@ class Service:
         advisor = Advisor(Config(), guard, self.marks, RecentAdvice(), model, auto, jobs)
         return advisor.answer({"event": "submit"} | question, NOW)
 
-    def ask(self, queue, job_id=None):
-        comment = "walltime=explain,jobs" + (f":{job_id}" if job_id else "")
-        response = self.respond(queue, {"user_name": "sbxalice", "comment": comment})
+    def ask(self, queue, job_id=""):
+        response = self.respond(queue, probe_question("sbxalice", job_id))
         assert response.answer is None
         assert len(response.reply.text) <= MAX_TEXT_BYTES
         return read_listing(json.loads(response.reply.text.removeprefix("walltime: ")))
@@ -269,9 +268,21 @@ def test_a_locked_decision_log_is_not_waited_for(service):
     assert "decision log is busy" in listing.notes[0]
 
 
-def test_the_question_is_no_way_round_the_guards_on_time_min(service):
-    question = {"user_name": "sbxalice", "comment": "walltime=explain,jobs", "time_min": "1"}
-    assert service.respond([], question | {"partition": "main"}).answer is not None
+@pytest.mark.parametrize(
+    "fields", [{}, {"time_min": "1"}, {"array_inx": "1-5"}, {"array_inx": "1%4000001"}]
+)
+def test_the_comment_is_no_way_round_the_guards_on_time_min(service, fields):
+    site = replace(SITE, settings=SITE.settings | {"SchedulerParameters": "time_min_as_soft_limit"})
+    question = {"user_name": "sbxalice", "comment": "walltime=explain,jobs", "partition": "main"}
+    reply = service.respond([], question | fields, site).reply
+    assert reply.action is Action.DROP_TIME_MIN
+    assert "listing" not in reply.text
+
+
+def test_a_throttle_that_the_site_adds_to_the_test_job_does_no_harm(service):
+    question = probe_question("sbxalice")
+    question["array_inx"] += "%50"
+    assert '{"listing": ' in service.respond([], question).reply.text
 
 
 @pytest.fixture
