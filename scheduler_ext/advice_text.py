@@ -1,7 +1,6 @@
 """A forecast in words, and as JSON. The hook calls this, so it imports nothing heavy."""
 
 import math
-import re
 import time
 from dataclasses import asdict
 from typing import Any
@@ -10,9 +9,9 @@ from forecast import Forecast, PastJob, Reason, Verdict
 from ingest import Request
 from scheduler_ext.advice_reasons import reason_in_words
 from scheduler_ext.memory_form import MemoryForm
+from scheduler_ext.printable import printable
 from scheduler_ext.time_text import slurm_time, spoken_time, spoken_wait
 
-_UNPRINTABLE = re.compile(r"[^\x20-\x7e\u00a1-\u1fff\u3000-\ud7ff]")
 _NAME_WIDTH = 24
 _STALE_QUEUE_S = 900
 _FROM_OTHER_JOBS = (Reason.NEW_USER, Reason.FIRST_RUN, Reason.NEVER_FINISHED)
@@ -186,7 +185,7 @@ def _past_job(job: PastJob) -> str:
     name = job.name[:_NAME_WIDTH]
     limit = f" of {spoken_time(job.limit_s)}" if math.isfinite(job.limit_s) else ""
     ran = spoken_time(job.elapsed_s) + limit
-    return _UNPRINTABLE.sub("?", f"  {job.job_id:<12} {name:<{_NAME_WIDTH}} {ran:<18} {job.state}")
+    return printable(f"  {job.job_id:<12} {name:<{_NAME_WIDTH}} {ran:<18} {job.state}")
 
 
 def _finite(value: float) -> float | None:

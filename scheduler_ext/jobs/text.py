@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from scheduler_ext.jobs.listing import RECENT_DAYS, JobReport, Listing, Phase, Source
 from scheduler_ext.jobs.obstacles import Starts, obstacle_of
+from scheduler_ext.printable import printable
 from scheduler_ext.time_text import spoken_time, spoken_wait
 
 _NAME_WIDTH = 24
@@ -32,7 +33,7 @@ def list_lines(listing: Listing) -> list[str]:
             lines.append("")
             lines += _table([headings, *(_row(job, listing.now) for job in shown)])
             lines += _not_shown(listing, phase, shown)
-    return list(map(_printable, lines))
+    return list(map(printable, lines))
 
 
 def full_lines(listing: Listing) -> list[str]:
@@ -52,7 +53,7 @@ def full_lines(listing: Listing) -> list[str]:
     elif listing.events is not None:
         lines.append("walltime has logged no decision about it.")
     lines.append(f"This is {as_of_in_words(listing)}.")
-    return list(map(_printable, lines))
+    return list(map(printable, lines))
 
 
 def as_of_in_words(listing: Listing) -> str:
@@ -246,7 +247,7 @@ def _size(size_mb: float) -> str:
 
 
 def _table(rows: Sequence[Sequence[str]]) -> list[str]:
-    rows = [list(map(_printable, row)) for row in rows]
+    rows = [list(map(printable, row)) for row in rows]
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
     lines = []
     for row in rows:
@@ -262,8 +263,3 @@ def _width(text: str) -> int:
     wide = sum(unicodedata.east_asian_width(letter) in "WF" for letter in text)
     combining = sum(unicodedata.combining(letter) > 0 for letter in text)
     return len(text) + wide - combining
-
-
-def _printable(text: str) -> str:
-    """A job's name may hold line breaks, escape sequences, or marks that reverse the text."""
-    return "".join(letter if letter.isprintable() else "?" for letter in text)
