@@ -29,8 +29,10 @@ _RESUBMIT = "`scancel {id}`, and submit it again"
 _RELEASE = "`scontrol release {id}` lets it go"
 _ASK_ADMIN = "ask your administrator"
 
+# For some codes squeue shows a sentence instead, so their patterns match both.
 # The first pattern that matches a whole code counts. `{resource}` comes from the code's own words.
 _OBSTACLES = {
+    "": Obstacle(Starts.IN_TURN, "accounting does not say"),  # the store has no reasons
     "Priority": Obstacle(Starts.IN_TURN, "jobs of higher priority are ahead of it"),
     "Resources": Obstacle(Starts.IN_TURN, "it waits for resources to come free"),
     "None|WaitingForScheduling|SchedDefer": Obstacle(
@@ -55,7 +57,7 @@ _OBSTACLES = {
     "JobHoldMaxRequeue": Obstacle(
         Starts.ONCE_RELEASED, "it is held, as it was requeued too often", _RELEASE
     ),
-    "job requeued in held state": Obstacle(
+    "job requeued in (held|special exit) state": Obstacle(
         Starts.ONCE_RELEASED, "it was requeued, and is held", _RELEASE
     ),
     "JobLaunchFailure|.* failed requeued held": Obstacle(
@@ -109,17 +111,19 @@ _OBSTACLES = {
     "BadConstraints": Obstacle(
         Starts.NEVER, "no nodes can meet its request", f"{_RESUBMIT} with other resources"
     ),
-    "InvalidAccount|AccountNotAllowed": Obstacle(
+    "InvalidAccount|AccountNotAllowed|Job's account not (permitted|known).*": Obstacle(
         Starts.NEVER,
         "its account is not valid in its partition",
         "change it with `scontrol update JobId={id} Account=...`",
     ),
-    "InvalidQOS|QOSNotAllowed": Obstacle(
+    "InvalidQOS|QOSNotAllowed|Job's QOS not (permitted|known).*": Obstacle(
         Starts.NEVER,
         "its QOS is not valid for its account or partition",
         "change it with `scontrol update JobId={id} QOS=...`",
     ),
-    "ReservationDeleted": Obstacle(Starts.NEVER, "its reservation was deleted", _RESUBMIT),
+    "ReservationDeleted|Reservation .* was deleted": Obstacle(
+        Starts.NEVER, "its reservation was deleted", _RESUBMIT
+    ),
     "DeadLine": Obstacle(Starts.NEVER, "it cannot end by its deadline", _RESUBMIT),
     r"(QOS|Assoc)Max\w+MinutesPerJob(Limit)?": Obstacle(
         Starts.NEVER,
@@ -175,7 +179,7 @@ _RESOURCES = {
 
 @lru_cache(maxsize=1024)
 def obstacle_of(reason: str) -> Obstacle:
-    """Translate a Reason as squeue shows it. One that is not known is shown as it is."""
+    """Translate a Reason as squeue shows it. One that is not known is kept, and gets no time."""
     code = reason.replace("_", " ")  # some of Slurm's interfaces join a reason's words
     for pattern, obstacle in _PATTERNS:
         if pattern.fullmatch(code):
@@ -183,4 +187,4 @@ def obstacle_of(reason: str) -> Obstacle:
             resource = _RESOURCES[named[1].lower()] if named else "resources"
             owner = "its QOS" if code.startswith("QOS") else "your account"
             return obstacle._replace(why=obstacle.why.format(resource=resource, owner=owner))
-    return Obstacle(Starts.IN_TURN, reason)
+    return Obstacle(Starts.UNKNOWN, reason)

@@ -174,7 +174,7 @@ class Reporter:
             return obstacle_of("None")
         if math.isnan(job.eligible) and job.priority == 0:  # which is how Slurm holds a job
             return Obstacle(Starts.ONCE_RELEASED, obstacle.why or "it is held or dependent")
-        return obstacle if job.reason else Obstacle(Starts.IN_TURN, "accounting does not say")
+        return obstacle
 
     def _add_end(
         self, report: JobReport, job: QueuedJob, request: Request, forecast: Forecast | None

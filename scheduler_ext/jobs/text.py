@@ -127,7 +127,7 @@ def _not_shown(listing: Listing, phase: Phase, shown: Sequence[JobReport]) -> li
     for reason, count in hidden.most_common():
         obstacle = obstacle_of(reason)
         never = "can never start: " if obstacle.starts is Starts.NEVER else ""
-        if obstacle.why:
+        if reason:
             lines.append(f"  {count:>6,}  {never}{obstacle.why}")
     return lines
 

@@ -76,7 +76,24 @@ def test_what_is_no_id_is_refused(typed):
         ("QOSMaxMemoryPerNode", Starts.NEVER, "more memory than its QOS"),
         ("QOSMaxCpuMinutesPerJobLimit", Starts.NEVER, "times its time limit"),
         ("QOSMinGRES", Starts.NEVER, "GPUs or other GRES is below"),
-        ("Some{New}Code", Starts.IN_TURN, "Some{New}Code"),
+        (
+            "Job's QOS not permitted to use this partition (a allows b not c)",
+            Starts.NEVER,
+            "QOS is",
+        ),
+        (
+            "Job's_QOS_not_known,_so_it_can't_use_this_partition_(a_allows_b)",
+            Starts.NEVER,
+            "QOS is",
+        ),
+        (
+            "Job's account not permitted to use this partition (a denies b including b)",
+            Starts.NEVER,
+            "its account is not valid",
+        ),
+        ("Reservation r1 was deleted", Starts.NEVER, "its reservation was deleted"),
+        ("job requeued in special exit state", Starts.ONCE_RELEASED, "is held"),
+        ("Some{New}Code", Starts.UNKNOWN, "Some{New}Code"),
     ],
 )
 def test_a_reason_is_put_in_plain_words(reason, starts, words):
