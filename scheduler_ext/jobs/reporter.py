@@ -168,12 +168,12 @@ class Reporter:
         obstacle = obstacle_of(job.reason)
         if obstacle.starts not in (Starts.IN_TURN, Starts.AFTER_BEGIN):
             return obstacle
+        if math.isnan(job.eligible):
+            return Obstacle(Starts.ONCE_RELEASED, "it is held or dependent")
         if job.eligible > self.now:
             return obstacle_of("BeginTime")
         if obstacle.starts is Starts.AFTER_BEGIN:
             return obstacle_of("None")
-        if math.isnan(job.eligible) and job.priority == 0:  # which is how Slurm holds a job
-            return Obstacle(Starts.ONCE_RELEASED, obstacle.why or "it is held or dependent")
         return obstacle
 
     def _add_end(

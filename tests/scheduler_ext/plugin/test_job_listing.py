@@ -126,6 +126,17 @@ def test_a_wait_counts_from_now_from_the_begin_time_or_from_the_release(service,
     assert "scontrol update JobId=5 TimeLimit=" in jobs["5"].remedy
 
 
+@pytest.mark.parametrize(("reason", "priority"), [("None", 100), ("BeginTime", 0), ("Priority", 0)])
+def test_a_job_that_is_not_eligible_waits_for_its_release(service, reason, priority):
+    report = service.by_id([job(1, reason=reason, priority=priority, eligible=math.nan)])["1"]
+    assert (report.starts, report.why) == ("once_released", "it is held or dependent")
+
+
+def test_a_reason_that_is_not_known_brings_no_time(service, known_wait):
+    report = service.by_id([job(1, reason="NewCode")])["1"]
+    assert (report.starts, report.why, report.wait_typical_s) == ("unknown", "NewCode", None)
+
+
 def test_a_waiting_job_is_given_the_models_wait(service):
     report = service.by_id([job(1, submit=NOW, eligible=NOW)])["1"]
     assert 0 <= report.wait_typical_s <= report.wait_latest_s < 600  # no stored job ever waited
