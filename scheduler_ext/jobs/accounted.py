@@ -27,6 +27,7 @@ class AccountedJob(QueuedJob):
     start: float = math.nan
     array_size: float = 1
     peak_mem_mb: float = math.nan
+    allocated_cpus: float = math.nan
     cpu_efficiency: float = math.nan
 
     # The state cannot tell these: in accounting, REQUEUED is an attempt that has ended.
@@ -67,6 +68,7 @@ def accounted_jobs(table: pd.DataFrame) -> Iterator[AccountedJob]:
             },
             array_size=row["array_size"],
             peak_mem_mb=row["peak_mem_mb"],
+            allocated_cpus=row["allocated_cpus"],
             cpu_efficiency=row["cpu_efficiency"],
         )
 

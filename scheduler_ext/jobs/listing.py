@@ -55,7 +55,8 @@ class JobReport:
     # An ended job:
     end: float | None = None
     peak_mem_mb: float | None = None
-    cpu_efficiency: float | None = None
+    allocated_cpus: float | None = None
+    cpu_efficiency: float | None = None  # of `allocated_cpus`, or of `cpus` if that is None
     next_options: list[str] | None = None  # for sbatch; empty where the request should stay
     next_reason: str | None = None
     suggested_s: float | None = None

@@ -204,6 +204,7 @@ def _add_use(
     report.elapsed_s = _known(job.elapsed_s)
     if isinstance(job, AccountedJob):
         report.peak_mem_mb = _known(job.peak_mem_mb)
+        report.allocated_cpus = _known(job.allocated_cpus)
         report.cpu_efficiency = _known(round(job.cpu_efficiency, 3))
     if not forecast:
         return

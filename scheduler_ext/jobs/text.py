@@ -223,8 +223,9 @@ def _memory_used(job: JobReport) -> str:
 def _cpu_used(job: JobReport) -> str:
     if job.cpu_efficiency is None:
         return ""
-    asked = f" of {job.cpus:.0f}" if job.cpus else ""
-    return f"{job.cpu_efficiency:.0%}{asked}"
+    cpus = job.allocated_cpus or job.cpus
+    given = f" of {cpus:.0f}" if cpus else ""
+    return f"{job.cpu_efficiency:.0%}{given}"
 
 
 def _next_time(job: JobReport) -> str:

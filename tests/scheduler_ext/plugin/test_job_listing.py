@@ -22,6 +22,7 @@ from scheduler_ext.hook.job_probe import probe_question, read_listing
 from scheduler_ext.hook.protocol import MAX_TEXT_BYTES, Action
 from scheduler_ext.hook.recent import RecentAdvice, RecentAutoJobs
 from scheduler_ext.jobs.accounted import RecentJobs
+from scheduler_ext.jobs.text import full_lines
 from scheduler_ext.journal.decisions import DecisionLog, QueueDecision
 from scheduler_ext.journal.marks import Marks, Shortened
 from scheduler_ext.journal.spool import Answer, AutoJob, Entry, Outcome, Spool, as_row
@@ -181,6 +182,11 @@ def test_an_ended_job_gets_the_advice_of_suggest_once_accounting_has_it(service)
     question = {"user_name": "sbxalice", "name": "quick", "time_limit": "120", "partition": "main"}
     question |= {"min_mem_per_node": "100", "comment": "walltime=explain"}
     assert f"#SBATCH {report.next_options[0]}\n" in service.respond(queue, question).reply.text
+
+
+def test_cpu_use_is_a_share_of_what_the_job_was_given(service):
+    store_jobs(service.state, ["1"], cpus=1.0, allocated_cpus=64.0, cpu_s=20.0)
+    assert "  CPU        2% of 64" in full_lines(service.ask([], "1"))
 
 
 def test_a_requeued_job_is_listed_once_and_as_waiting(service):
