@@ -31,13 +31,17 @@ def remaining(outlook: NDArray[np.float32], elapsed_s: float, limit_s: float) ->
     conditional distribution. `limit_s` is the limit that the outlook was made for, or NaN or inf.
 
     Returns:
-        None if the job has outlasted nearly all of its curve, which then says nothing about it.
+        None where the curve says nothing: the job is past its limit, or it has outlasted nearly
+        all of its curve and its limit is still far off.
     """
-    if elapsed_s >= limit_s:  # Slurm takes a while to stop a job, and a site may allow overtime
-        return Remaining(0.0, 0.0, 1.0)
+    if elapsed_s >= limit_s:  # a site's OverTimeLimit may let it run on for any time
+        return None
     ends_s = [end_s for end_s in outlook[:PERCENTILES].tolist() if end_s > elapsed_s]
     if len(ends_s) < _FEWEST_PERCENTILES:
-        return None
+        is_near_limit = elapsed_s >= _AS_GOOD_AS_LIMIT * limit_s
+        if not is_near_limit:
+            return None
+        ends_s = [limit_s]
     at_limit = sum(end_s >= _AS_GOOD_AS_LIMIT * limit_s for end_s in ends_s)
     return Remaining(
         typical_s=ends_s[len(ends_s) // 2] - elapsed_s,

@@ -183,6 +183,11 @@ class Reporter:
             report.elapsed_s = _known(job.elapsed_s)
             return
         report.elapsed_s = round(job.elapsed_s + max(self.now - self.as_of, 0))
+        if report.elapsed_s >= request.limit_s:
+            limit = spoken_time(request.limit_s)
+            report.limit_risk = 1.0
+            report.warning = f"it is past its limit of {limit}, and may be stopped at any time"
+            return
         if not forecast:
             return
         if not (left := remaining(forecast.outlook, report.elapsed_s, request.limit_s)):

@@ -36,5 +36,9 @@ def test_nothing_is_said_of_a_job_that_has_outlasted_its_curve(limit_s):
     assert remaining(outlook(600 * SHARES), 700, limit_s) is None
 
 
-def test_a_job_in_overtime_has_nothing_left():
-    assert remaining(outlook(600 * SHARES), 7230, 7200) == Remaining(0, 0, 1)
+def test_a_job_that_has_outlasted_its_curve_and_is_near_its_limit_will_hit_it():
+    assert remaining(outlook(600 * SHARES), 7150, 7200) == Remaining(50, 50, 1)
+
+
+def test_no_end_is_told_of_a_job_in_overtime():
+    assert remaining(outlook(600 * SHARES), 7230, 7200) is None

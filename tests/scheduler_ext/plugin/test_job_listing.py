@@ -161,6 +161,13 @@ def test_a_running_job_ends_by_its_history_and_by_how_long_it_has_run(service):
     assert (jobs["5"].elapsed_s, jobs["5"].left_typical_s) == (1000, None)
 
 
+def test_a_job_is_warned_near_its_limit_and_gets_no_time_past_it(service):
+    jobs = service.by_id([running(1, 7150), running(2, 20_000)])
+    assert jobs["1"].warning == "it will probably hit its limit of 2 h"
+    assert jobs["2"].warning == "it is past its limit of 2 h, and may be stopped at any time"
+    assert (jobs["1"].left_latest_s, jobs["2"].left_latest_s) == (50, None)
+
+
 def test_a_limit_that_auto_will_raise_brings_no_warning(service):
     auto_job = AutoJob(NOW - 60, "sbxalice", "slow", "main", "", 3600, 7200)
     service.marks.shortened[1] = Shortened(auto_job, 3600)
