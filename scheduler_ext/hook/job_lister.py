@@ -63,7 +63,7 @@ class JobLister:
         for job in queue:
             self._queued[job.user].append(job)
         sizes = {
-            user: len(self._queued.get(user, ())) + len(accounted.get(user, ()))
+            user: sum(map(_size, self._queued.get(user, ()))) + len(accounted.get(user, ()))
             for user in self._queued.keys() | accounted.keys()
         }
         self._users = list(sizes)
@@ -169,3 +169,8 @@ class JobLister:
             replace(event, details=[_ANOTHER_JOBS_WAIT.sub("long", line) for line in event.details])
             for event in Explanation(job_id, answer, own).events()
         ]
+
+
+def _size(job: QueuedJob) -> int:
+    """Each range in an array's id takes time to sort, as a job does. A step makes thousands."""
+    return 1 + job.job_id.count(",")

@@ -41,6 +41,7 @@ class JobReport:
     why: str | None = None
     remedy: str | None = None
     starts: str | None = None  # an obstacles.Starts
+    stuck_tasks: int | None = None  # how many of an array's tasks never start, for this reason
     begin: float | None = None
     wait_typical_s: float | None = None  # from now; from its release, if it waits for one
     wait_latest_s: float | None = None
@@ -78,7 +79,7 @@ class Listing:
     as_of: float  # when the jobs were last seen
     now: float  # what the forecasts count from
     jobs: list[JobReport] = field(default_factory=list)
-    counts: dict[str, int] = field(default_factory=dict)  # by Phase; an array counts once
+    counts: dict[str, int] = field(default_factory=dict)  # of lines, by Phase
     waiting_reasons: dict[str, int] = field(default_factory=dict)  # the commonest codes
     events: list[Event] | None = None  # for one job, if the decision log could be read
     notes: list[str] = field(default_factory=list)  # on what is missing, and why

@@ -4,6 +4,7 @@ The meanings are those of https://slurm.schedmd.com/job_reason_codes.html.
 """
 
 import re
+import shlex
 from enum import StrEnum
 from functools import lru_cache
 from typing import NamedTuple
@@ -23,6 +24,18 @@ class Obstacle(NamedTuple):
     starts: Starts
     why: str
     remedy: str = ""  # `{id}` stands for the job's id
+
+    def remedy_for(self, job_id: str, tasks_left_out: int = 0) -> str:
+        """Return the remedy, with commands that can be pasted into a shell."""
+        if "{id}" not in self.remedy:
+            return self.remedy
+        # Slurm cancels a waiting heterogeneous job only as a whole.
+        whole_id = job_id.partition("+")[0]
+        remedy = self.remedy.replace("scancel {id}", f"scancel {shlex.quote(whole_id)}")
+        remedy = remedy.replace("{id}", shlex.quote(job_id))
+        if tasks_left_out:
+            remedy += f"; then ask again, for {tasks_left_out:,} more of its tasks"
+        return remedy
 
 
 _RESUBMIT = "`scancel {id}`, and submit it again"

@@ -13,6 +13,7 @@ from ingest import Request
 from ingest.workflow_steps import shown_name
 from scheduler_ext.advice_text import advice_json
 from scheduler_ext.jobs.accounted import AccountedJob
+from scheduler_ext.jobs.array_tasks import NamedTasks
 from scheduler_ext.jobs.listing import JobReport, Listing, Phase, Source
 from scheduler_ext.jobs.obstacles import Obstacle, Starts, obstacle_of
 from scheduler_ext.jobs.selection import Line, UserJobs
@@ -153,7 +154,9 @@ class Reporter:
         obstacle = self._obstacle(job)
         report.reason = job.reason[:_LONGEST_TEXT] or None
         report.why = obstacle.why[:_LONGEST_TEXT]
-        report.remedy = obstacle.remedy.format(id=line.job_id) or None
+        named = line.remedy_for or NamedTasks(line.job_id)
+        report.remedy = obstacle.remedy_for(named.job_id, named.left_out) or None
+        report.stuck_tasks = line.stuck_tasks
         report.starts = obstacle.starts
         delay_s = 0.0
         if obstacle.starts is Starts.AFTER_BEGIN:

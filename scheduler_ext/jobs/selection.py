@@ -8,8 +8,8 @@ from dataclasses import replace
 from operator import attrgetter
 from typing import NamedTuple
 
-from ingest.spellings import array_tasks
 from scheduler_ext.jobs.accounted import AccountedJob
+from scheduler_ext.jobs.array_tasks import ArrayTasks, NamedTasks
 from scheduler_ext.jobs.ids import leading_id
 from scheduler_ext.jobs.listing import Phase
 from scheduler_ext.jobs.obstacles import Starts, obstacle_of
@@ -28,6 +28,8 @@ class Line(NamedTuple):
     phase: Phase
     job: QueuedJob
     tasks: dict[str, int] | None = None  # an array's, counted by state
+    stuck_tasks: int | None = None  # where the line is about tasks that can never start
+    remedy_for: NamedTasks | None = None  # the array's tasks that wait for the same reason
 
 
 class UserJobs:
@@ -42,7 +44,7 @@ class UserJobs:
         self._accounted = accounted
         self._jobs = _merged(queued, accounted)
         self._parts = defaultdict[str, list[Line]](list)  # of arrays and heterogeneous jobs
-        self._ranges = defaultdict[str, list[QueuedJob]](list)  # the tasks that are not split off
+        self._arrays: dict[str, ArrayTasks] = {}
         by_phase = self._sort_into_lines()
         self.counts = {str(phase): len(lines) for phase, lines in by_phase.items()}
         reasons = Counter(line.job.reason for line in by_phase[Phase.WAITING])
@@ -54,7 +56,7 @@ class UserJobs:
         ]
 
     def find(self, job_id: str) -> list[Line]:
-        """Return a job's line, an array's line for each phase, or a line for each component."""
+        """Return a job's line, all of an array's lines, or a line for each component."""
         if job_id in self._parts:
             return self._parts[job_id][: MOST_LINES[Phase.RUNNING]]
         job = self._jobs.get(job_id) or self._range_with(job_id)
@@ -79,19 +81,17 @@ class UserJobs:
             if job.is_heterogeneous:
                 self._parts[leading_id(job.job_id)].append(line)
         for array_id, tasks in arrays.items():
-            self._ranges[array_id] = [job for job in tasks if "[" in job.job_id]
-            self._parts[array_id] = _array_lines(array_id, tasks)
-            line = self._parts[array_id][0]
-            by_phase[line.phase].append(line)
+            self._arrays[array_id] = ArrayTasks(array_id, tasks)
+            self._parts[array_id] = _array_lines(self._arrays[array_id])
+            first, *others = self._parts[array_id]
+            by_phase[first.phase].append(first)
+            by_phase[Phase.WAITING] += (line for line in others if line.stuck_tasks)
         return by_phase
 
     def _range_with(self, task_id: str) -> QueuedJob | None:
-        array_id, _, task = task_id.partition("_")
-        for job in self._ranges.get(array_id, ()):
-            ranges, _ = array_tasks(job.job_id.partition("[")[2].removesuffix("]"))
-            if any(int(task) in indices for indices in ranges):
-                return job
-        return None
+        array_id, _, index = task_id.partition("_")
+        array = self._arrays.get(array_id)
+        return array.record_with(int(index)) if array else None
 
 
 def _merged(
@@ -128,32 +128,54 @@ def _first_waiting(lines: Sequence[Line]) -> list[Line]:
     stuck: list[Line] = []
     others: list[Line] = []
     for line in lines:
-        is_stuck = obstacle_of(line.job.reason).starts is Starts.NEVER
-        (stuck if is_stuck else others).append(line)
+        (stuck if _is_stuck(line.job) else others).append(line)
     most = MOST_LINES[Phase.WAITING]
     stuck = stuck[: max(most // 2, most - len(others))]
     return stuck + heapq.nsmallest(most - len(stuck), others, lambda line: _turn(line.job))
+
+
+def _is_stuck(job: QueuedJob) -> bool:
+    return obstacle_of(job.reason).starts is Starts.NEVER
 
 
 def _turn(job: QueuedJob) -> tuple[bool, int, float]:
     return math.isnan(job.eligible), -job.priority, job.submit
 
 
-def _array_lines(array_id: str, tasks: Sequence[QueuedJob]) -> list[Line]:
+def _array_lines(array: ArrayTasks) -> list[Line]:
     """Return a line for the running tasks, the waiting and the ended, as far as there are any."""
     counts = Counter[str]()
     by_phase = defaultdict[Phase, list[QueuedJob]](list)
-    for task in tasks:
-        counts[task.state] += task.task_count
+    for task in array.records:
+        counts[task.state] += array.count(task)
         by_phase[_phase_of(task)].append(task)
-    chosen = {}
+    tasks = dict(counts)
+    lines = []
     if running := by_phase[Phase.RUNNING]:
-        chosen[Phase.RUNNING] = max(running, key=_has_run_s)  # it is the nearest to its limit
-    if waiting := by_phase[Phase.WAITING]:
-        chosen[Phase.WAITING] = min(waiting, key=_turn)
+        nearest_to_limit = max(running, key=_has_run_s)
+        lines.append(Line(array.array_id, Phase.RUNNING, nearest_to_limit, tasks))
+    lines += _waiting_lines(array, by_phase[Phase.WAITING], tasks)
     if ended := by_phase[Phase.ENDED]:
-        chosen[Phase.ENDED] = _most_demanding(ended)
-    return [Line(array_id, phase, task, dict(counts)) for phase, task in chosen.items()]
+        lines.append(Line(array.array_id, Phase.ENDED, _most_demanding(ended), tasks))
+    return lines
+
+
+def _waiting_lines(
+    array: ArrayTasks, waiting: Sequence[QueuedJob], tasks: dict[str, int]
+) -> list[Line]:
+    """Return a line for the next task to start, and one for each reason that others never will."""
+    by_reason = defaultdict[str, list[QueuedJob]](list)
+    for task in sorted(waiting, key=_turn):
+        by_reason[task.reason].append(task)
+    stuck = [alike for alike in by_reason.values() if _is_stuck(alike[0])]
+    can_start = [alike for alike in by_reason.values() if not _is_stuck(alike[0])]
+    lines = []
+    for alike in can_start[:1] + stuck:
+        first = alike[0]
+        stuck_tasks = sum(map(array.count, alike)) if _is_stuck(first) else None
+        remedy_for = array.named(alike) if obstacle_of(first.reason).remedy else None
+        lines.append(Line(array.array_id, Phase.WAITING, first, tasks, stuck_tasks, remedy_for))
+    return lines
 
 
 def _most_demanding(ended: Sequence[QueuedJob]) -> QueuedJob:

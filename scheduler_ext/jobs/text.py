@@ -135,6 +135,8 @@ def _not_shown(listing: Listing, phase: Phase, shown: Sequence[JobReport]) -> li
 def _start(job: JobReport, now: float) -> tuple[str, str]:
     """Return when it will probably start, and when at the latest."""
     if job.starts == Starts.NEVER:
+        if job.stuck_tasks:
+            return f"never, for {_counted(job.stuck_tasks, 'task')}", ""
         return "never", ""
     if job.starts == Starts.ONCE_RELEASED:
         if job.wait_typical_s is None or job.wait_latest_s is None:

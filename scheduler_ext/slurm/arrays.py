@@ -27,6 +27,12 @@ def first_task(job_id: str) -> str:
     return re.sub(r"\[(\d+).*", r"\1", job_id) if "[" in job_id else job_id
 
 
+def task_ranges(job_id: str) -> list[range]:
+    """Return the indices of `11_[4-9,12]`, or the one index of `11_4`."""
+    indices = job_id.partition("_")[2].strip("[]")
+    return spellings.array_tasks(indices)[0]
+
+
 def as_scontrol_takes_it(job_id: str) -> str:
     """It takes neither a step nor a throttle, as in `11_[1-9:2%4]`."""
     if "[" not in job_id:
@@ -67,8 +73,7 @@ def _add_last_tasks(ranges: dict[str, list[int]], split_off: set[str]) -> None:
 
 
 def _tasks_of(job_id: str) -> list[int]:
-    indices = job_id.partition("_")[2].strip("[]")
-    return list(itertools.chain(*spellings.array_tasks(indices)[0]))
+    return list(itertools.chain(*task_ranges(job_id)))
 
 
 def _range_id(array_id: str, tasks: Iterable[int]) -> str:

@@ -12,7 +12,7 @@ from dataclasses import replace
 import pytest
 
 from forecast import Forecaster, Wait
-from ingest import Request
+from ingest import Request, spellings
 from scheduler_ext.config import Config
 from scheduler_ext.hook import job_lister
 from scheduler_ext.hook.advisor import Advisor
@@ -22,7 +22,7 @@ from scheduler_ext.hook.job_probe import probe_question, read_listing
 from scheduler_ext.hook.protocol import MAX_TEXT_BYTES, Action
 from scheduler_ext.hook.recent import RecentAdvice, RecentAutoJobs
 from scheduler_ext.jobs.accounted import RecentJobs
-from scheduler_ext.jobs.text import full_lines
+from scheduler_ext.jobs.text import full_lines, list_lines
 from scheduler_ext.journal.decisions import DecisionLog, QueueDecision
 from scheduler_ext.journal.marks import Marks, Shortened
 from scheduler_ext.journal.spool import Answer, AutoJob, Entry, Outcome, Spool, as_row
@@ -218,10 +218,69 @@ def test_an_array_takes_one_line_and_each_task_can_be_asked_for(service):
     }
 
 
+def stuck(job_id):
+    return job(job_id, reason="DependencyNeverSatisfied", eligible=math.nan)
+
+
+def every_other_task(array_id):
+    """Return the id that the queue has for --array=0-39998:2."""
+    return f"{array_id}_[{','.join(map(str, range(0, 40_000, 2)))}]"
+
+
+@pytest.mark.parametrize(
+    ("queue", "cancelled", "updated"),
+    [
+        ([running("17_1", 5), stuck("17_2")], "17_2", "17_2"),
+        ([job("17_1"), stuck("17_[3-5,9]"), stuck("17_2")], "'17_[2-5,9]'", "'17_[2-5,9]'"),
+        ([running("17_1", 5), stuck("17_[2-6:2%1]")], "'17_[2,4,6]'", "'17_[2,4,6]'"),
+        ([stuck("17_1"), stuck("17_[2-9]")], "17", "17"),
+        ([stuck("17+1")], "17", "17+1"),
+    ],
+)
+def test_a_remedy_names_only_what_is_stuck(service, queue, cancelled, updated):
+    (remedy,) = (report.remedy for report in service.ask(queue).jobs if report.remedy)
+    assert f"`scancel {cancelled}`" in remedy
+    assert f" JobId={updated} " in remedy
+
+
+def test_a_remedy_releases_only_the_tasks_that_are_held(service):
+    held = job("17_2", reason="JobHeldUser", eligible=math.nan)
+    assert "release 17_2`" in service.ask([running("17_1", 5), held], "17").jobs[1].remedy
+
+
+def test_a_remedy_says_how_many_tasks_it_has_no_room_for(service):
+    remedy = service.ask([running("50_1", 5), stuck(every_other_task(50))], "50").jobs[1].remedy
+    assert ",36,38]'`" in remedy
+    assert remedy.endswith("for 19,980 more of its tasks")
+
+
+@pytest.mark.parametrize("other", [job("17_1"), running("17_1", 5)])
+def test_tasks_that_can_never_start_have_a_line_of_their_own(service, other):
+    queue = [other, stuck("17_[2-4]")]
+    listing = service.ask(queue)
+    rows = [row for row in list_lines(listing) if row.startswith("17_*")]
+    assert ["never, for 3 tasks" in row for row in rows] == [True, False]
+    assert listing.counts["waiting"] + listing.counts["running"] == 2
+    assert [report.stuck_tasks for report in service.ask(queue, "17").jobs] == [None, 3]
+
+
+def test_a_long_id_is_parsed_at_the_poll_and_not_for_a_question(service, monkeypatch):
+    lister = JobLister(service.state, [job(every_other_task(50))], NOW, {})
+    monkeypatch.delattr(spellings, "array_tasks")
+    guard = JobGuard(SITE, Limits(), [], NOW)
+
+    def ask(job_id):
+        model = service.model.snapshot()
+        return lister.listing("sbxalice", job_id, NOW, model, guard, service.marks).jobs
+
+    assert ask("")[0].tasks == {"PENDING": 20_000}
+    assert [index for index in (0, 37, 38, 39_998, 40_000) if ask(f"50_{index}")] == [0, 38, 39_998]
+
+
 def test_ten_thousand_jobs_are_counted_and_those_that_are_stuck_leave_room(service):
-    stuck = [job(number, reason="DependencyNeverSatisfied") for number in range(1, 1001)]
+    doomed = map(stuck, range(1, 1001))
     listing = service.ask(
-        [*stuck, *(job(number, priority=number) for number in range(1001, 10_001))]
+        [*doomed, *(job(number, priority=number) for number in range(1001, 10_001))]
     )
     assert listing.counts["waiting"] == 10_000
     assert listing.waiting_reasons == {"Priority": 9000, "DependencyNeverSatisfied": 1000}

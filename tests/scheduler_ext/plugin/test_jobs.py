@@ -98,6 +98,31 @@ def test_arrays_and_heterogeneous_jobs_are_found_by_any_of_their_ids(plugin):
     assert by_id(plugin, f"{parts}+1")[f"{parts}+1"]["cpus"] == 2
 
 
+def test_a_remedy_works_in_a_shell_and_spares_the_other_tasks(plugin):
+    slurm = plugin.slurm
+    failed = slurm.sbatch(command="false")
+    slurm.wait(failed, "FAILED")
+    array = slurm.sbatch("--begin=now+2hours", "--array=1-6")
+    parts = slurm.sbatch(f"-dafterok:{failed}", "-n1", ":", "-n2")
+
+    def listed(job_id, form):
+        return slurm.run("squeue", "-h", "-r", f"-j{job_id}", f"-o{form}").stdout.split()
+
+    def follow_remedy(job_id, command, stuck_tasks):
+        wait_until(lambda: listed(job_id, "%r").count("DependencyNeverSatisfied") >= stuck_tasks)
+        plugin.settle()
+        line = re.search(rf"`({command} .*?)`", jobs(plugin, job_id).stdout)[1]
+        slurm.run("sh", "-c", line, user="sbxalice")
+
+    doom = "scontrol", "update", f"JobId={array}_[2-3,5]", f"Dependency=afterok:{failed}"
+    slurm.run(*doom, "StartTime=now")
+    follow_remedy(array, "scancel", stuck_tasks=3)
+    wait_until(lambda: sorted(listed(array, "%K")) == ["1", "4", "6"])
+    follow_remedy(parts, "scancel", stuck_tasks=1)
+    wait_until(lambda: not listed(parts, "%i"))
+    assert listed(array, "%T") == ["PENDING"] * 3
+
+
 def test_one_job_is_shown_with_what_walltime_did_to_it(plugin):
     plugin.configure("advise")
     job_id, _ = plugin.submit(*QUICK, "--hold", "--comment=walltime=auto", "--wrap=true")
