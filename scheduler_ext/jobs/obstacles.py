@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 
 class Starts(StrEnum):
-    """What must happen before a waiting job can start."""
+    """What must happen before a waiting job can start, from the least to the most."""
 
     IN_TURN = "in_turn"
     AFTER_BEGIN = "after_begin"  # its --begin time must come, and then its turn

@@ -27,6 +27,7 @@ from scheduler_ext.time_text import slurm_time, spoken_time
 _LONGEST_TEXT = 120  # of a name or a reason; the reply has little room
 _FORECASTS_A_CALL = 5
 _STOPPED_STATES = ("SUSPENDED", "STOPPED")
+_NEAREST_FIRST = tuple(Starts)
 _WITH_FORECAST = (Starts.IN_TURN, Starts.AFTER_BEGIN, Starts.ONCE_RELEASED)
 
 ForecastKey = tuple[str, float | None]  # a request's text, and the longest limit that it may have
@@ -52,7 +53,7 @@ class Reporter:
         lines = jobs.find(job_id) if job_id else jobs.shown
         # The queue shows what a running job was given, and its history goes by its request.
         requests = [self._request(line.job, jobs.as_accounted(line.job)) for line in lines]
-        waits = self._waits(lines)
+        waits = self._waits(lines, jobs)
         wanted = [place for place, line in enumerate(lines) if self._gets_forecast(line)]
         forecasts = self._forecasts(wanted, lines, requests)
         listing = Listing(user, self.source, self.as_of, self.now)
@@ -61,7 +62,7 @@ class Reporter:
         for place, (line, request) in enumerate(zip(lines, requests, strict=True)):
             report = self._facts(line, request)
             if line.phase is Phase.WAITING:
-                self._add_start(report, line, waits.get(line.job.job_id))
+                self._add_start(report, line, jobs.starting_with(line.job), waits)
             elif line.phase is Phase.RUNNING:
                 self._add_end(report, line.job, request, forecasts.get(place))
             else:
@@ -107,9 +108,10 @@ class Reporter:
                 report.boost = job.site_factor
         return report
 
-    def _waits(self, lines: Sequence[Line]) -> dict[str, Wait | None]:
+    def _waits(self, lines: Sequence[Line], jobs: UserJobs) -> dict[str, Wait | None]:
         """Return the waits by job id, from one call for all."""
-        job_ids = [line.job.job_id for line in lines if line.job.job_id in self.numbers]
+        wanted = {job.job_id for line in lines for job in jobs.starting_with(line.job)}
+        job_ids = [job_id for job_id in wanted if job_id in self.numbers]
         if not (self.forecaster and job_ids):
             return {}
         waits = self.forecaster.waits([self.numbers[job_id] for job_id in job_ids], self.now)
@@ -149,12 +151,23 @@ class Reporter:
                 break
         return {place: self.made[key] for place, key in keys.items() if key in self.made}
 
-    def _add_start(self, report: JobReport, line: Line, wait: Wait | None) -> None:
-        job = line.job
+    def _add_start(
+        self,
+        report: JobReport,
+        line: Line,
+        together: Sequence[QueuedJob],
+        waits: Mapping[str, Wait | None],
+    ) -> None:
+        """`together` are the jobs that must start at once, so the last of them decides."""
+        job = max([line.job, *together], key=self._hindrance)  # of equals, the line's own job
         obstacle = self._obstacle(job)
-        report.reason = job.reason[:_LONGEST_TEXT] or None
-        report.why = obstacle.why[:_LONGEST_TEXT]
+        why = obstacle.why
         named = line.remedy_for or NamedTasks(line.job_id)
+        if job is not line.job:
+            why = f"it starts with {job.job_id}: {why}"
+            named = NamedTasks(job.job_id)
+        report.reason = line.job.reason[:_LONGEST_TEXT] or None
+        report.why = why[:_LONGEST_TEXT]
         report.remedy = obstacle.remedy_for(named.job_id, named.left_out) or None
         report.stuck_tasks = line.stuck_tasks
         report.starts = obstacle.starts
@@ -162,9 +175,16 @@ class Reporter:
         if obstacle.starts is Starts.AFTER_BEGIN:
             report.begin = job.eligible
             delay_s = job.eligible - self.now
-        if wait and obstacle.starts in _WITH_FORECAST:
-            report.wait_typical_s = round(delay_s + wait.typical_s)
-            report.wait_latest_s = round(delay_s + wait.latest_s)
+        known = [wait for one in together if (wait := waits.get(one.job_id))]
+        if len(known) == len(together) and obstacle.starts in _WITH_FORECAST:
+            report.wait_typical_s = round(delay_s + max(wait.typical_s for wait in known))
+            report.wait_latest_s = round(delay_s + max(wait.latest_s for wait in known))
+
+    def _hindrance(self, job: QueuedJob) -> tuple[int, float]:
+        """Return a key that is greater for a job that is further from its start."""
+        starts = self._obstacle(job).starts
+        begin = job.eligible if starts is Starts.AFTER_BEGIN else 0
+        return _NEAREST_FIRST.index(starts), begin
 
     def _obstacle(self, job: QueuedJob) -> Obstacle:
         """Slurm shows one reason of several, and may be slow to renew it. So times count too."""

@@ -44,6 +44,7 @@ class UserJobs:
         self._accounted = accounted
         self._jobs = _merged(queued, accounted)
         self._parts = defaultdict[str, list[Line]](list)  # of arrays and heterogeneous jobs
+        self._waiting_components = defaultdict[str, list[QueuedJob]](list)
         self._arrays: dict[str, ArrayTasks] = {}
         by_phase = self._sort_into_lines()
         self.counts = {str(phase): len(lines) for phase, lines in by_phase.items()}
@@ -61,6 +62,12 @@ class UserJobs:
             return self._parts[job_id][: MOST_LINES[Phase.RUNNING]]
         job = self._jobs.get(job_id) or self._range_with(job_id)
         return [Line(job_id, _phase_of(job), job)] if job else []
+
+    def starting_with(self, job: QueuedJob) -> Sequence[QueuedJob]:
+        """Return a waiting job, or all components of the heterogeneous job that it is part of."""
+        if job.is_heterogeneous:
+            return self._waiting_components.get(leading_id(job.job_id), [job])
+        return [job]
 
     def as_accounted(self, job: QueuedJob) -> AccountedJob | None:
         """Return accounting's record of this attempt, if it has come in."""
@@ -80,6 +87,8 @@ class UserJobs:
             by_phase[line.phase].append(line)
             if job.is_heterogeneous:
                 self._parts[leading_id(job.job_id)].append(line)
+            if job.is_heterogeneous and job.waiting:
+                self._waiting_components[leading_id(job.job_id)].append(job)
         for array_id, tasks in arrays.items():
             self._arrays[array_id] = ArrayTasks(array_id, tasks)
             self._parts[array_id] = _array_lines(self._arrays[array_id])

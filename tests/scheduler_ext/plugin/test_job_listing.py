@@ -143,6 +143,25 @@ def test_a_waiting_job_is_given_the_models_wait(service):
     assert 0 <= report.wait_typical_s <= report.wait_latest_s < 600  # no stored job ever waited
 
 
+def test_the_components_of_a_job_all_get_the_longest_wait(service, monkeypatch):
+    def waits(_, numbers, now):
+        of_job = {"14+0": Wait(600, 9000, now), "14+1": Wait(1200, 3000, now)}
+        job_ids = {number: job_id for job_id, number in service.model.snapshot().numbers.items()}
+        return [of_job[job_ids[number]] for number in numbers]
+
+    monkeypatch.setattr(Forecaster, "waits", waits)
+    queue = [job("14+0"), job("14+1")]
+    reports = service.ask(queue, "14").jobs + service.ask(queue, "14+0").jobs
+    assert [(one.wait_typical_s, one.wait_latest_s) for one in reports] == [(1200, 9000)] * 3
+
+
+def test_a_component_cannot_start_while_another_cannot(service, known_wait):
+    report = service.by_id([job("14+0"), job("14+1", reason="PartitionTimeLimit")])["14+0"]
+    assert (report.starts, report.wait_typical_s) == ("never", None)
+    assert report.why.startswith("it starts with 14+1: ")
+    assert "JobId=14+1 " in report.remedy
+
+
 def test_a_running_job_ends_by_its_history_and_by_how_long_it_has_run(service):
     jobs = service.by_id(
         [
