@@ -37,7 +37,7 @@ _ANOTHER_JOBS_WAIT = re.compile(r"(?<=job that has waited )\S+ h")
 class Prepared(NamedTuple):
     """The forecasts of one user's running and ended lines."""
 
-    basis: tuple  # they are made again when this changes
+    basis: tuple | None  # they are made again when this changes; None until they are made
     forecasts: dict[ForecastKey, Forecast]
 
 
@@ -84,8 +84,9 @@ class JobLister:
         """Make, in the service, the forecasts that would take too long in the answerer.
 
         Args:
-            prepared: What earlier polls made, by user. It is brought up to date.
-            revisions: Of the store, when each user's jobs last changed.
+            prepared: What earlier polls made, by user. It is brought up to date. A user who is
+                served moves to its end, so those whom one poll leaves out come first in the next.
+            revisions: Of the store, when it last had news of each user.
         """
         now = self._looked_at
         of_model = model.trained_at, model.withheld(now)
@@ -93,16 +94,21 @@ class JobLister:
         for user in () if model.unusable(now) else self._users:
             running = [(j.job_id, j.limit_s) for j in self._queued.get(user, ()) if j.running]
             bases[user] = of_model, revisions.get(user), hash(repr(running))
-        for user in [user for user, one in prepared.items() if one.basis != bases.get(user)]:
+        for user in prepared.keys() - bases.keys():
             del prepared[user]
+        for user, basis in bases.items():
+            if user not in prepared or prepared[user].basis != basis:
+                prepared[user] = Prepared(None, {})
         self._prepared = prepared
+        due = [user for user, one in prepared.items() if one.basis is None]
         stop_at = time.monotonic() + _FORECASTING_AHEAD_S
-        for user in bases.keys() - prepared.keys():
-            if time.monotonic() > stop_at:
-                break
+        for user in due:
+            del prepared[user]
             prepared[user] = Prepared(bases[user], {})
             reporter = self._reporter(user, now, model, guard, marks, deadline=math.inf)
             reporter.listing(user, self._jobs_of(user))
+            if time.monotonic() >= stop_at:
+                break
 
     def listing(
         self,

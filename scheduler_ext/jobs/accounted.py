@@ -82,7 +82,7 @@ class RecentJobs:
         self._source: tuple | None = None
         self._revision = 0
         self.by_user = defaultdict[str, dict[str, AccountedJob]](dict)  # and then by job id
-        self.revisions: dict[str, int] = {}  # of the store, when each user's jobs last changed
+        self.revisions: dict[str, int] = {}  # of the store, when it last had news of each user
 
     def follow_store(self, now: float) -> None:
         if not self._state.has_store():
@@ -97,8 +97,9 @@ class RecentJobs:
         if revision == self._revision:
             return
         for job in accounted_jobs(self._store.ran_since(now - RECENT_S, MOST_JOBS, self._revision)):
-            self.revisions[job.user] = revision
             known = self.by_user[job.user].get(job.job_id)
+            if not (known and _has_only_run_on(known, job)):
+                self.revisions[job.user] = revision
             if not known or known.submit <= job.submit:  # of a requeued job, the last attempt
                 self.by_user[job.user][job.job_id] = job
         self._revision = revision
@@ -112,3 +113,11 @@ class RecentJobs:
         for jobs in self.by_user.values():
             for job_id in [job.job_id for job in jobs.values() if job.end < oldest]:
                 del jobs[job_id]
+
+
+def _has_only_run_on(before: AccountedJob, after: AccountedJob) -> bool:
+    """Every ingest renews a running job's elapsed time, which is not worth new forecasts."""
+    if not (before.running and after.running and before.start == after.start):
+        return False
+    # As text, since the fields hold NaN, which equals nothing.
+    return repr(before.request_fields()) == repr(after.request_fields())

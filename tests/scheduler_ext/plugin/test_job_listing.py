@@ -327,6 +327,29 @@ def test_forecasts_are_made_beforehand_and_again_only_after_news(service, monkey
     assert service.by_id(queue)["1"].left_latest_s > 10 * first.left_latest_s
 
 
+def test_a_job_that_only_runs_on_is_no_news(service):
+    def revision_after(**changes):
+        store_jobs(service.state, ["1"], **{"state": "RUNNING", "end": math.nan} | changes)
+        service.recent.follow_store(NOW)
+        return service.recent.revisions["sbxalice"]
+
+    first = revision_after(elapsed_s=5.0)
+    assert revision_after(elapsed_s=15.0) == first < service.state.store().revision()
+    assert revision_after(state="COMPLETED", end=NOW - 30) > first
+
+
+def test_users_take_turns_when_a_poll_has_no_time_for_all(service, monkeypatch):
+    monkeypatch.setattr(job_lister, "_FORECASTING_AHEAD_S", 0)
+    service.prepared = {}
+    users = {"sbxalice", "sbxbob", "carol"}
+    served = set()
+    for poll in range(len(users)):
+        # At each poll every user has another running job, so all need new forecasts.
+        service.ask([running(10 * poll + n, 5, user=user) for n, user in enumerate(users)])
+        served |= {user for user, one in service.prepared.items() if one.basis}
+    assert served == users
+
+
 def test_the_reply_fits_whatever_the_names(service):
     def noise():
         return "".join(chr(random.randrange(0x10000, 0x30000)) for _ in range(250))
