@@ -56,7 +56,7 @@ class Advisor:
     recent: RecentAdvice
     model: ModelSnapshot
     auto: AutoRules
-    jobs: JobLister
+    jobs: JobLister | None  # None if the service failed to make one
 
     def answer(
         self, question: Question, now: float, release: Callable[[Reply], None] = lambda reply: None
@@ -73,8 +73,8 @@ class Advisor:
         if question.get("event") != "submit":  # `walltime doctor` is asking
             return Response(Reply(text=self.model.withheld(now)))
         # This comes first, since Slurm may go on to refuse the job that carries the question.
-        if listing := self._job_listing(question, now):
-            return Response(Reply(text=listing))
+        if (job_id := job_asked_for(question)) is not None:
+            return Response(self._job_listing(question, job_id, now))
         try:
             job = resolve(question, self.guard.site, self.guard.limits)
         except WalltimeError, ValueError:
@@ -91,15 +91,14 @@ class Advisor:
         lines = () if job.wants_silence else decision.lines
         return Response(_adding(reply, *lines), answer, self._note(job, decision, now))
 
-    def _job_listing(self, question: Question, now: float) -> str:
-        """Return the answer to `walltime jobs`, or "" if that is not who asks."""
-        if (job_id := job_asked_for(question)) is None:
-            return ""
+    def _job_listing(self, question: Question, job_id: str, now: float) -> Reply:
+        """Return the answer to `walltime jobs`."""
         # Slurm has authenticated this name. Nothing else in the question may choose the user.
-        if not (user := as_recorded(question.get("user_name", ""))):
-            return ""
+        user = as_recorded(question.get("user_name", ""))
+        if not (user and self.jobs):
+            return Reply(Action.UNKNOWN)
         listing = self.jobs.listing(user, job_id, now, self.model, self.guard, self.marks)
-        return as_reply_text(listing)
+        return Reply(text=as_reply_text(listing))
 
     def _decide(
         self, job: Submission, now: float, so_far: Reply, release: Callable[[Reply], None]

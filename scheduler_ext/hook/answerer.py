@@ -137,6 +137,8 @@ def _prepare_fork(advisor: Advisor) -> None:
     question["partition"] = next(iter(advisor.guard.site.partitions), "")
     for _ in range(2):
         advisor.answer(question, time.time()).reply.encode()
+    if not advisor.jobs:
+        return
     question = probe_question(advisor.jobs.busiest_user)
     with suppress(Exception):  # it is logged if that user asks, and must not stop other answers
         advisor.answer(question, time.time()).reply.encode()

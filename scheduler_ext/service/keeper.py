@@ -17,6 +17,7 @@ from scheduler_ext.service.metrics import Metrics
 from scheduler_ext.service.pauses import Pause
 from scheduler_ext.service.planner import Plan, Planner, Wanted
 from scheduler_ext.service.sender import Sender
+from scheduler_ext.service.steps import Steps
 from scheduler_ext.service.updater import Chosen, Updater
 from scheduler_ext.service.view import View, look
 from scheduler_ext.slurm.limits import Limits, read_limits
@@ -40,6 +41,7 @@ class QueueKeeper:
         self._model = model
         self._decisions = log
         self._metrics = metrics
+        self._step = Steps(metrics).step
         self._queue: Queue = CommandQueue()
         if state.config.service.backend == "pyslurm":
             from scheduler_ext.slurm.binding import PyslurmQueue
@@ -69,7 +71,9 @@ class QueueKeeper:
         self._match_answers(view.jobs, view.at)
         self._log_raises(raises, view.at)
         self._marks.prune(view.jobs, before=view.at - IN_FLIGHT_S)
-        self._model.follow_queue(view.jobs, view.site, view.at)
+        # Start times are only information, so no error in them may keep the guards from running.
+        with self._step("waits", Exception):
+            self._model.follow_queue(view.jobs, view.site, view.at)
 
         policy = policy.at_scale(priority_scale(view.site, view.guard.limits))
         if (config, policy) != self._decided_under:

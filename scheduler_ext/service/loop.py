@@ -7,8 +7,8 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 
 from ingest import WalltimeError
@@ -21,18 +21,18 @@ from scheduler_ext.hook.recent import DAY_S, RecentAdvice, RecentAutoJobs
 from scheduler_ext.jobs.accounted import RecentJobs
 from scheduler_ext.journal.decisions import DecisionLog
 from scheduler_ext.journal.marks import Marks
-from scheduler_ext.live_model import LiveModel
+from scheduler_ext.live_model import LiveModel, ModelSnapshot
 from scheduler_ext.safety.time_min import OwnValues, own_values
 from scheduler_ext.service.ingest_process import IngestProcess
 from scheduler_ext.service.keeper import QueueKeeper
 from scheduler_ext.service.lock import ServiceLock
 from scheduler_ext.service.metrics import Metrics
+from scheduler_ext.service.steps import Steps
 from scheduler_ext.service.updater import Chosen
 from scheduler_ext.service.view import View
 from scheduler_ext.service.withdrawal import give_back_limits, withdraw
 from scheduler_ext.state import State
 
-Errors = type[Exception] | tuple[type[Exception], ...]
 _UNGUARDED_S = 900  # our values come off when the guards have not run for this long
 _log = logging.getLogger("walltime")
 
@@ -106,6 +106,7 @@ class Service:
         self._pause = pause
         self._policy = state.policy()
         self._metrics = Metrics()
+        self._step = Steps(self._metrics).step
         self._decisions = resources.enter_context(closing(DecisionLog(state)))
         self._decisions.take_in_spools()
         self._recent_advice = RecentAdvice()
@@ -118,7 +119,6 @@ class Service:
         self._keeper = QueueKeeper(state, marks, self._model, self._decisions, self._metrics)
         self._ingest = resources.enter_context(closing(IngestProcess(state)))
         self._answerers = resources.enter_context(closing(Answerers(state.socket)))
-        self._problems: dict[str, str] = {}
         self._stages = ""
         self._unusable = ""
         self._pruned_at = -math.inf
@@ -147,6 +147,7 @@ class Service:
                 self._ingest.check()
         with self._step("store"):
             self._model.follow_store()
+        with self._step("recent jobs", Exception):  # only listings need them
             self._recent_jobs.follow_store(time.time())
         self._log_fitness_of_model()
         # A service that cannot write down what it does must stop, so OSError is not caught here.
@@ -170,20 +171,6 @@ class Service:
             self._pruned_at = time.monotonic()
             days = state.config.service.keep_decisions_days, state.config.model.window_days
             self._decisions.prune(time.time(), *days)
-
-    @contextmanager
-    def _step(self, name: str, survived: Errors = (WalltimeError, OSError)) -> Iterator[None]:
-        """Logs a problem when it begins and when it ends, not at every poll."""
-        try:
-            yield
-        except survived as error:
-            self._metrics.failures.labels(name).inc()
-            if self._problems.get(name) != str(error):
-                _log.error("%s: %s", name, error)
-            self._problems[name] = str(error)
-        else:
-            if self._problems.pop(name, None):
-                _log.info("%s: works again", name)
 
     def _log_stages(self) -> None:
         stages = self._state.config.stages_in_words()
@@ -215,10 +202,7 @@ class Service:
             against_all=self._keeper.sender.against_auto,
         )
         model = self._model.snapshot()
-        jobs = JobLister(state, view.jobs, view.at, self._recent_jobs.by_user)
-        with self._step("listings", Exception):  # no user's listing is worth stopping the service
-            revisions = self._recent_jobs.revisions
-            jobs.forecast_ahead(self._prepared, revisions, model, view.guard, self._marks)
+        jobs = self._job_lister(view, model)
         advisor = Advisor(
             state.config, view.guard, self._marks, self._recent_advice, model, auto, jobs
         )
@@ -226,6 +210,15 @@ class Service:
         self._answerers.replace(
             advisor, spool_folder, partial(give_back_limits, state, self._marks)
         )
+
+    def _job_lister(self, view: View, model: ModelSnapshot) -> JobLister | None:
+        """No listing is worth stopping the service and its guards, so any error is survived."""
+        recent = self._recent_jobs
+        jobs = None
+        with self._step("listings", Exception):
+            jobs = JobLister(self._state, view.jobs, view.at, recent.by_user)
+            jobs.forecast_ahead(self._prepared, recent.revisions, model, view.guard, self._marks)
+        return jobs
 
     def _write_metrics(self) -> None:
         metrics, snapshot, now = self._metrics, self._model.snapshot(), time.time()

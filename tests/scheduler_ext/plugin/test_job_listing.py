@@ -6,7 +6,7 @@ import random
 import shutil
 import sqlite3
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 
 import pytest
@@ -16,6 +16,7 @@ from ingest import Request, spellings
 from scheduler_ext.config import Config
 from scheduler_ext.hook import job_lister
 from scheduler_ext.hook.advisor import Advisor
+from scheduler_ext.hook.answerer import Answerers
 from scheduler_ext.hook.auto import AutoRules
 from scheduler_ext.hook.job_lister import JobLister
 from scheduler_ext.hook.job_probe import probe_question, read_listing
@@ -28,6 +29,10 @@ from scheduler_ext.journal.marks import Marks, Shortened
 from scheduler_ext.journal.spool import Answer, AutoJob, Entry, Outcome, Spool, as_row
 from scheduler_ext.live_model import LiveModel
 from scheduler_ext.safety.guards import JobGuard
+from scheduler_ext.service import loop
+from scheduler_ext.service.ingest_process import IngestProcess
+from scheduler_ext.service.keeper import QueueKeeper
+from scheduler_ext.service.view import View
 from scheduler_ext.slurm.arrays import family_of
 from scheduler_ext.slurm.limits import Limits
 from scheduler_ext.slurm.queue import QueuedJob
@@ -408,6 +413,40 @@ def test_a_throttle_that_the_site_adds_to_the_test_job_does_no_harm(service):
     question = probe_question("sbxalice")
     question["array_inx"] += "%50"
     assert '{"listing": ' in service.respond([], question).reply.text
+
+
+@pytest.mark.parametrize(
+    ("owner", "method", "is_listed"),
+    [
+        (JobLister, "__init__", False),
+        (JobLister, "forecast_ahead", True),
+        (RecentJobs, "follow_store", True),
+        (LiveModel, "follow_queue", True),
+    ],
+)
+def test_a_bug_in_what_only_informs_stops_no_poll(
+    state, monkeypatch, caplog, owner, method, is_listed
+):
+    def fail(*_):
+        raise RuntimeError("a bug")
+
+    view = View(NOW, [job(1)], JobGuard(SITE, Limits(), [], NOW))
+    advisors = []
+    guarded = []
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setattr(QueueKeeper, "_look", lambda *_: view)
+    monkeypatch.setattr(QueueKeeper, "_decide", lambda _, view, *rest: guarded.append(view) or [])
+    monkeypatch.setattr(IngestProcess, "start_if_due", lambda _: None)
+    monkeypatch.setattr(Answerers, "replace", lambda _, advisor, *rest: advisors.append(advisor))
+    monkeypatch.setattr(owner, method, fail)
+    with ExitStack() as resources:
+        polling = loop.Service(state, Marks(state.marks_file), resources, lambda seconds: None)
+        polling.poll()
+        polling.poll()
+    assert guarded == [view, view]
+    assert caplog.text.count("RuntimeError: a bug") == 1
+    reply = advisors[-1].answer(probe_question("sbxalice"), NOW).reply
+    assert ("listing" in reply.text) is is_listed
 
 
 @pytest.fixture
