@@ -107,7 +107,11 @@ class Store:
 
         Only those that were added or changed after a revision are returned.
         """
-        changed = rows.SELECT_JOBS.where(_JOB.revision > after_revision).limit(newest)
+        changed = rows.SELECT_JOBS.limit(newest)
+        # Given any bound on the revision, SQLite looks each job up through that index. For all
+        # jobs, one sweep of the table is less work.
+        if after_revision:
+            changed = changed.where(_JOB.revision > after_revision)
         running = changed.where(_JOB.end.is_(None), _JOB.start.is_not(None))
         ended = changed.where(_JOB.end >= float(moment)).order_by(_JOB.end.desc())
         return as_whole_runs(job_table(pd.concat([self._read(running), self._read(ended)])))

@@ -10,6 +10,7 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 
 import pytest
+import sqlalchemy as sa
 
 from forecast import Forecaster, Wait
 from ingest import Request, spellings
@@ -341,6 +342,24 @@ def test_a_job_that_only_runs_on_is_no_news(service):
     first = revision_after(elapsed_s=5.0)
     assert revision_after(elapsed_s=15.0) == first < service.state.store().revision()
     assert revision_after(state="COMPLETED", end=NOW - 30) > first
+
+
+@pytest.mark.parametrize(("revision", "index"), [(0, "PRIMARY KEY"), (1, "jobs_by_revision")])
+def test_the_revision_index_is_used_only_to_read_changes(state, revision, index):
+    plans = []
+
+    def explain(connection, cursor, statement, values, *_):
+        if "FROM walltime_jobs" in statement and "WHERE" in statement:
+            plan = cursor.connection.execute(f"EXPLAIN QUERY PLAN {statement}", values)
+            plans.append(str(plan.fetchall()))
+
+    store = state.store()
+    sa.event.listen(sa.Engine, "before_cursor_execute", explain)
+    try:
+        store.ran_since(0, 10, revision)
+    finally:
+        sa.event.remove(sa.Engine, "before_cursor_execute", explain)
+    assert [index in plan for plan in plans] == [True, True]
 
 
 def test_users_take_turns_when_a_poll_has_no_time_for_all(service, monkeypatch):
