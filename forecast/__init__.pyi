@@ -8,9 +8,9 @@ from .evaluation import Evaluation as Evaluation
 from .evaluation import MethodScores as MethodScores
 from .evaluation import evaluate as evaluate
 from .forecaster import Forecaster as Forecaster
-from .forecaster import local_forecast as local_forecast
 from .kernel import blank_model_arrays as blank_model_arrays
 from .kernel import new_workspace as new_workspace
+from .local import local_forecast as local_forecast
 from .model import Model as Model
 from .models import ModelInfo as ModelInfo
 from .models import Models as Models

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -20,19 +20,14 @@ from forecast.promise import RiskRecord
 from forecast.settings import Settings
 from forecast.wait_advice import waits_of_jobs, with_waits
 from forecast.window import last_moment, without_future
-from ingest import History, Request, job_table
+from ingest import History, Request
 from ingest.history import events, keys
 from ingest.history.arrays import HistoryArrays
 from ingest.history.features import FEATURE_COUNT, describe_job
 from ingest.history.state import Described, attempts, grown
 from ingest.workflow_steps import shown_name
 
-if TYPE_CHECKING:
-    from ingest import Store
-
 _SIMILAR_JOBS = 5
-_LOCAL_JOBS = 5000  # of one user; features read only the last few of each kind
-_LOCAL_QUEUE_JOBS = 10_000  # that started, of anyone: they show how the queue has been moving
 _WATCHED_JOBS = 30_000  # the newest, whose advice is compared with what became of them
 _SHOWN = ["job_id", "name", "state", "elapsed_s", "limit_s", "comment"]
 
@@ -49,6 +44,15 @@ class Forecaster:
         self._suggested_s = np.empty(0)  # NaN where a job was not watched
         self._now = 0.0
         self.observe(jobs)
+
+    @classmethod
+    def of_few_jobs(cls, model: Model, jobs: pd.DataFrame, settings: Settings, now: float) -> Self:
+        """Return one that is ready to answer from a part of the site's history."""
+        forecaster = cls(None, jobs, settings).with_model(model)
+        # A few jobs cannot tell what the whole site's accounting lacks.
+        forecaster._history.never_recorded = model.never_recorded
+        forecaster.catch_up(now)
+        return forecaster
 
     def with_model(self, model: Model | None) -> Self:
         """Swap the model. The history, and the record of the advice given so far, stay."""
@@ -188,36 +192,6 @@ class Forecaster:
             PastJob(job_id, shown_name(name, comment), str(state), end, *seconds)
             for (job_id, name, state, *seconds, comment), end in zip(rows, ends, strict=True)
         )
-
-
-def jobs_for_one_user(store: Store, user: str, account: str = "") -> pd.DataFrame:
-    """Return the few stored jobs that bear on one user's forecasts, which are quick to read."""
-    own = store.jobs(user=user, newest=_LOCAL_JOBS)
-    tables = [own, store.open_jobs(), store.jobs(newest=_LOCAL_QUEUE_JOBS, started=True)]
-    if account := account or next(iter(own.account.dropna()[-1:]), ""):
-        tables.append(store.jobs(account=account, newest=_LOCAL_JOBS))
-    return without_future(job_table(pd.concat(tables)))
-
-
-def local_forecaster(
-    model: Model, jobs: pd.DataFrame, settings: Settings, now: float
-) -> Forecaster:
-    """Return a forecaster that is ready to answer from `jobs_for_one_user`."""
-    forecaster = Forecaster(None, jobs, settings).with_model(model)
-    # These few jobs cannot tell what the whole site's accounting lacks.
-    forecaster._history.never_recorded = model.never_recorded
-    forecaster.catch_up(now)
-    return forecaster
-
-
-def local_forecast(
-    store: Store, model: Model, request: Request, settings: Settings, is_deferred: bool = False
-) -> Forecast:
-    """Answer one question, with its waits, as of the store's last news."""
-    jobs = jobs_for_one_user(store, request.user, request.account)
-    now = max(model.through, last_moment(jobs)) + 1
-    forecaster = local_forecaster(model, jobs, settings, now)
-    return forecaster.with_waits(forecaster.forecast(request, now), request, now, is_deferred)
 
 
 @njit(cache=True, nogil=True)

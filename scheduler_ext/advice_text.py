@@ -146,7 +146,7 @@ def _about_saving(forecast: Forecast) -> str:
     if forecast.sooner_s is None:
         return ""
     sooner = spoken_wait(forecast.sooner_s)
-    return f"With the suggested limit, it would start about {sooner} sooner."
+    return f"With the suggested limit, it would start about {sooner} sooner, on average."
 
 
 def _suggested_mark(forecast: Forecast) -> str:

@@ -4,22 +4,20 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from forecast import Forecaster, Model, RiskRecord, Settings, training_window
-from ingest import Request, Store, job_table
+from ingest import Request, Store
 from scheduler_ext.config import ModelConfig
 from scheduler_ext.journal.decisions import DecisionLog
 from scheduler_ext.journal.requested import as_requested
+from scheduler_ext.live_queue import LiveQueue, as_job_table
 from scheduler_ext.slurm.arrays import first_task
-from scheduler_ext.slurm.comments import as_accounted
 from scheduler_ext.slurm.queue import QueuedJob
 from scheduler_ext.slurm.site import Site
 from scheduler_ext.state import State
@@ -60,14 +58,6 @@ class ModelSnapshot:
         return ""
 
 
-class _Observed(NamedTuple):
-    """A waiting job, as the history was last told of it."""
-
-    number: int
-    submit: float
-    standing: tuple  # whether it is eligible, and all that its owner can update
-
-
 class LiveModel:
     def __init__(self, state: State, log: DecisionLog) -> None:
         self._state, self._decisions, self._models = state, log, state.models()
@@ -80,8 +70,7 @@ class LiveModel:
         self._built_at = -math.inf
         self._revision = self._count = 0
         self._outlooks: dict[tuple, NDArray[np.float32]] = {}
-        self._observed: dict[str, _Observed] = {}  # by id in the queue
-        self._numbers: dict[str, int] = {}
+        self._queue = LiveQueue(log)
         self._kinds: dict[int, int] = {}  # of the jobs in the queue, by family
         self._news: set[int] = set()  # kinds of job of which one has just ended
         self._refreshed_at = -math.inf
@@ -92,7 +81,7 @@ class LiveModel:
             return ModelSnapshot(config)
         record = self._forecaster.risk_record()
         return ModelSnapshot(
-            config, self._forecaster, self._model.trained_at, record, self._numbers
+            config, self._forecaster, self._model.trained_at, record, self._queue.numbers
         )
 
     def follow_promotions(self) -> None:
@@ -122,37 +111,8 @@ class LiveModel:
             self._built_from, self._built_at = source, time.monotonic()
 
     def follow_queue(self, jobs: Sequence[QueuedJob], site: Site, now: float) -> None:
-        """Tell the history of each waiting job that is new, or was held, released or updated.
-
-        Accounting would tell it a minute later, and tells nothing of a job while it is held.
-        """
-        if not self._forecaster:
-            return
-        observed = {}
-        due = []
-        changed_ids = set()
-        for job in jobs:
-            if not job.waiting:
-                continue
-            before = self._observed.get(job.job_id)
-            if not before or before.submit != job.submit:
-                due.append(job)
-            elif before.standing != _standing(job, now):
-                due.append(job)
-                changed_ids.add(first_task(job.job_id))
-            else:
-                observed[job.job_id] = before
-        if due:
-            table = as_requested(as_job_table(due, jobs, site, now), self._decisions)
-            self._forecaster.observe(table[table["job_id"].isin(changed_ids)])
-            numbers = self._forecaster.numbers(table).tolist()
-            by_id = dict(zip(table["job_id"].tolist(), numbers, strict=True))
-            for job in due:
-                number = by_id[first_task(job.job_id)]
-                observed[job.job_id] = _Observed(number, job.submit, _standing(job, now))
-        self._forecaster.catch_up(now, _is_in_line(jobs, now))
-        self._observed = observed
-        self._numbers = {job_id: one.number for job_id, one in observed.items()}
+        if self._forecaster:
+            self._queue.follow(self._forecaster, jobs, site, now)
 
     def outlooks(
         self, jobs: Sequence[QueuedJob], site: Site, now: float, refresh_s: float
@@ -231,52 +191,4 @@ class LiveModel:
         self._count = count
         self._kinds.clear()
         self._outlooks.clear()
-        self._observed = {}
-        self._numbers = {}
-
-
-def _standing(job: QueuedJob, now: float) -> tuple:
-    limit = str(job.limit_s)  # NaN would differ from itself
-    return job.eligible <= now, limit, job.partition, job.qos, job.account, job.tres
-
-
-def _is_in_line(jobs: Sequence[QueuedJob], now: float) -> Callable[[str], bool]:
-    """Return a test of accounting's ids, which fails for a job that is held or has vanished.
-
-    A job that has just started or ended passes. It stays in line until accounting tells of that,
-    as do the running jobs whose place it took.
-    """
-    by_id = {job.job_id.partition("[")[0]: not job.waiting or job.eligible <= now for job in jobs}
-
-    def is_in_line(job_id: str) -> bool:
-        if job_id in by_id:
-            return by_id[job_id]
-        # The tasks that Slurm has not split off their array are listed under `17_`.
-        return by_id.get(job_id.rstrip("0123456789"), False)
-
-    return is_in_line
-
-
-def as_job_table(
-    jobs: Sequence[QueuedJob], queue: Sequence[QueuedJob], site: Site, now: float = math.inf
-) -> pd.DataFrame:
-    """Waiting jobs as accounting will show them. The whole queue tells their arrays' sizes.
-
-    A job whose --begin time lies after `now` has not become eligible yet.
-    """
-    sizes = Counter[int]()
-    for job in queue:
-        sizes[job.family] += job.task_count
-    rows = [
-        job.request_fields()
-        | {
-            "job_id": first_task(job.job_id),  # accounting will bring an array's other tasks
-            "comment": as_accounted(job.comment, site) or None,
-            "state": job.state,
-            "submit": job.submit,
-            "eligible": job.eligible if job.eligible <= now else math.nan,
-            "array_size": sizes[job.family],
-        }
-        for job in jobs
-    ]
-    return job_table(pd.DataFrame(rows))
+        self._queue = LiveQueue(self._decisions)

@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from forecast import last_moment, without_future
-from forecast.forecaster import jobs_for_one_user, local_forecaster
+from forecast import Forecaster, last_moment, without_future
+from forecast.local import jobs_for_one_user
 from ingest import WalltimeError
 from scheduler_ext.jobs.accounted import MOST_JOBS, RECENT_S, accounted_jobs
 from scheduler_ext.jobs.ids import leading_id
@@ -44,7 +44,7 @@ def listing_from_store(state: State, user: str, job_id: str = "") -> Listing:
     if not model:
         notes.append(f"no forecasts: {why_none}")
     elif accounted:
-        forecaster = local_forecaster(model, history, state.settings, as_of)
+        forecaster = Forecaster.of_few_jobs(model, history, state.settings, as_of)
         waiting = own[own.start.isna() & own.end.isna()]
         numbers = dict(zip(waiting.job_id, forecaster.numbers(waiting).tolist(), strict=True))
     listing = Reporter(Source.STORE, as_of, as_of, forecaster, numbers).listing(user, jobs, job_id)

@@ -65,7 +65,7 @@ def test_each_choice_has_its_wait_and_a_clear_saving_is_told(with_waits):
         "  01:10:00     4%                   under 1 min   suggested",
         "  12:00:00     under 1%             3 h           your request",
         "As written, it will probably wait 3 h, and seldom more than 9 h.",
-        "With the suggested limit, it would start about 3 h sooner.",
+        "With the suggested limit, it would start about 3 h sooner, on average.",
     ]
     fields = advice_json(ASKED, with_waits, MEM)
     assert (fields["wait_typical_s"], fields["wait_latest_s"]) == (3.2 * HOUR, 9 * HOUR)

@@ -10,7 +10,7 @@ import pytest
 
 from ingest import Request
 from ingest.history.keys import encode_jobs, encode_request
-from scheduler_ext.live_model import as_job_table
+from scheduler_ext.live_queue import as_job_table
 from scheduler_ext.slurm.queue import CommandQueue
 from scheduler_ext.slurm.site import read_site
 from scheduler_ext.state import State

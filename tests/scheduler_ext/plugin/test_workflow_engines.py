@@ -11,7 +11,7 @@ import yaml
 
 import ingest
 from scheduler_ext.journal.decisions import DecisionLog
-from scheduler_ext.live_model import as_job_table
+from scheduler_ext.live_queue import as_job_table
 from scheduler_ext.slurm.queue import CommandQueue
 from scheduler_ext.slurm.site import read_site
 from scheduler_ext.state import State
