@@ -7,6 +7,7 @@ peers     The same with --peers, all methods refitted every 28 days.
 lightgbm  LightGBM on our features, freshly fitted for every fourth week, beside `weekly` on those
           weeks. Needs `pip install lightgbm`.
 waits     The same for the waits, on our features of the queue.
+remaining What remains of the wait, for the jobs that wait at 50 random moments of those weeks.
 
 Each log's figures and forecasts are kept in FOLDER, so that a long run can be made in pieces.
 """
@@ -15,20 +16,25 @@ import argparse
 import json
 import subprocess
 import sys
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from forecast import Settings
 from forecast.outcomes import Outcomes, is_shorter
 from forecast.scores import LEVELS, first_scored, held_seconds, pinball_losses, score_forecasts
 from forecast.waits import curve
-from forecast.waits.scores import Waited
+from forecast.waits.scores import Waited, score_waits
+from forecast.waits.training import fit_waits
 from forecast.walk import HELD_COLUMNS, OFFER_COLUMNS, WAIT_COLUMNS, periods_of
 from ingest import History, read_jobs
 from ingest.history.features import TIME_COLUMNS
 from ingest.history.queue.events import SHORT_WAIT_S, log_wait
+from ingest.history.timeline import Times
 
+MOMENTS_A_WEEK = 50
 LIGHTGBM_JOBS = 30_000
 LIGHTGBM = {
     "objective": "quantile", "learning_rate": 0.1, "num_leaves": 31, "feature_fraction": 0.3,
@@ -49,14 +55,17 @@ def peers(log, results):
     return evaluated(log, results, "--peers", "--refit-days", "28")
 
 
+def every_fourth_week(jobs):
+    first = first_scored(jobs)
+    return [week for week in periods_of(jobs.submit.to_numpy(), 7) if week[0] >= first][::4]
+
+
 def boosted_quantiles(jobs, features, targets, known_at, levels):
     """One model a quantile, on the newest jobs whose target was known. NaN in the other weeks."""
     from lightgbm import Dataset, train
 
     quantiles = np.full((len(jobs), len(levels)), np.nan)
-    first = first_scored(jobs)
-    weeks = [week for week in periods_of(jobs.submit.to_numpy(), 7) if week[0] >= first]
-    for start, stop in weeks[::4]:
+    for start, stop in every_fourth_week(jobs):
         known = np.flatnonzero((known_at < jobs.submit[start]) & ~np.isnan(targets))
         data = Dataset(features[known[-LIGHTGBM_JOBS:]], targets[known[-LIGHTGBM_JOBS:]])
         for place, level in enumerate(levels):
@@ -95,6 +104,31 @@ def waits(log, results):
         name: waited.pinball_losses(quantiles_s)[scored].mean()
         for name, quantiles_s in (("walltime", ours_s), ("LightGBM", boosted_s))
     }
+
+
+def remaining(log, results):
+    jobs = read_jobs(log).jobs
+    history = History(jobs)
+    random = np.random.default_rng(0)
+    starts = Times.of_jobs(jobs).start
+    real_s = []
+    quantiles_s = []
+    for first, stop in every_fourth_week(jobs):
+        began = jobs.submit[first]
+        ended = jobs.submit[stop - 1]
+        history.record(jobs, until=began)
+        forest = fit_waits(history, began, Settings())
+        history.record(jobs, until=ended)
+        for now in np.sort(random.uniform(began, ended, MOMENTS_A_WEEK)):
+            history.queue.catch_up(history.arrays, now)
+            waiting = np.flatnonzero((jobs.submit <= now) & (starts > now))
+            features = history.queue.describe_jobs(history.arrays, waiting, now)
+            quantiles_s.append(curve.wait_quantiles(forest, features))
+            real_s.append(starts[waiting] - now)
+    waits_s = np.concatenate(real_s)
+    waited = Waited(waits_s, start=np.zeros_like(waits_s))  # all of them started in the end
+    scores = score_waits("", waited, np.concatenate(quantiles_s))
+    return {name: value for name, value in asdict(scores).items() if name != "method"}
 
 
 def advice_figures(log, results):
@@ -142,7 +176,7 @@ def show_evaluations(found):
 
 
 def main():
-    parts = {part.__name__: part for part in (weekly, peers, lightgbm, waits)}
+    parts = {part.__name__: part for part in (weekly, peers, lightgbm, waits, remaining)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("logs", nargs="+", type=Path)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
@@ -155,8 +189,8 @@ def main():
             if not (kept := options.results / f"{log.name}.{part}.json").exists():
                 kept.write_text(json.dumps(parts[part](log, options.results)))
             found[log.name] = json.loads(kept.read_text())
-        if part in ("lightgbm", "waits"):
-            show(f"Pinball, every fourth week: {part}", found, 4)
+        if part in ("lightgbm", "waits", "remaining"):
+            show(f"Every fourth week: {part}", found, 4)
         else:
             show_evaluations(found)
         if part == "weekly":
