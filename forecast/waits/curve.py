@@ -8,11 +8,14 @@ from numpy.typing import NDArray
 
 from abrsf.attention import Attended, Forest, attend, blank_forest, new_attended
 from abrsf.readout import in_chunks
+from ingest.history.queue.events import SHORT_WAIT_S
+from ingest.history.queue.features import queue_column
 
 WAIT_PERCENTS = (10, 50, 90)
 EARLY, TYPICAL, LATE = range(len(WAIT_PERCENTS))
 LEVELS = np.array(WAIT_PERCENTS) / 100
 
+_WAITED = queue_column("waited")
 _POINTS = 288
 _POINTS_A_LOG = 16  # so the grid reaches two years
 # Where a leaf's longest wait had not ended, it is taken to last as long again.
@@ -23,19 +26,26 @@ _CHANCE, _SECONDS = range(2)
 class WaitArrays(NamedTuple):
     forest: Forest
     waits_s: NDArray[np.float32]  # of each training row; so far, where it is censored
-    levels: NDArray[np.float64]  # where to read the curve, so that WAIT_PERCENTS come true
+    # (2, levels): where to read the curve so that WAIT_PERCENTS come true, by `has_waited`
+    levels: NDArray[np.float64]
 
 
 def blank_waits() -> WaitArrays:
     """No forest, in a forest's types."""
-    return WaitArrays(blank_forest(), np.empty(0, np.float32), LEVELS)
+    return WaitArrays(blank_forest(), np.empty(0, np.float32), np.array([LEVELS, LEVELS]))
+
+
+@njit(cache=True, nogil=True)
+def has_waited(features: NDArray[np.float32]) -> NDArray[np.bool_]:
+    """Return, for each row, whether its job has already failed to start at once."""
+    return features[:, _WAITED] > np.log1p(SHORT_WAIT_S)
 
 
 def wait_quantiles(
     waits: WaitArrays, features: NDArray[np.float32], threads: int = 1
 ) -> NDArray[np.float64]:
     """(jobs, levels): the seconds that each job has still to wait. NaN without a forest."""
-    quantiles_s = np.full((len(features), len(waits.levels)), np.nan)
+    quantiles_s = np.full((len(features), waits.levels.shape[1]), np.nan)
 
     def work(chunk: slice) -> None:
         _write_quantiles(waits, features[chunk], new_attended(waits.forest), quantiles_s[chunk])
@@ -50,6 +60,7 @@ def _write_quantiles(
     waits: WaitArrays, features: NDArray[np.float32], attended: Attended, out: NDArray[np.float64]
 ) -> None:
     grid = np.empty((_POINTS, 2))
+    waited = has_waited(features)
     for job in range(len(features)):
         attend(waits.forest, features[job], attended)
         grid[:] = 0
@@ -62,7 +73,7 @@ def _write_quantiles(
                 _add(grid, wait_s, share * attended.masses[entry])
                 unfinished -= attended.masses[entry]
             _add(grid, np.float32(_UNFINISHED_FACTOR * wait_s), share * max(unfinished, 0))
-        _read_levels(grid, waits.levels, out[job])
+        _read_levels(grid, waits.levels[1 if waited[job] else 0], out[job])
 
 
 @njit(cache=True, nogil=True, inline="always")

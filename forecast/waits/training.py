@@ -14,7 +14,7 @@ from abrsf.logrank import logrank_scores
 from forecast.attention_keys import Comparison
 from forecast.examples import chances, plan_trees, start_of_later_slice
 from forecast.settings import Settings
-from forecast.waits.curve import LATE, LEVELS, WaitArrays, blank_waits, wait_quantiles
+from forecast.waits.curve import LATE, LEVELS, WaitArrays, blank_waits, has_waited, wait_quantiles
 from forecast.waits.examples import WaitExamples, draw_wait_examples
 from ingest import History
 from ingest.history.queue.events import log_wait
@@ -39,7 +39,7 @@ _POINTS = 32  # from a minute to a month
 _CAUTION = 2.0
 # The late bound is read at one of these. A few odd weeks must not move it further.
 _LATE_LEVELS = np.linspace(0.8, 0.97, 18)
-_FEWEST_TESTED = 200
+_FEWEST_TESTED = 100
 _UNTESTED_LATE_LEVEL = 0.97  # a short history has not yet seen the queue at its worst
 
 
@@ -63,16 +63,21 @@ def fit_waits(history: History, now: float, settings: Settings) -> WaitArrays:
 
     forest = grow(max(settings.trees // 2, 1), np.ones(len(examples.moments), bool))
     later = examples.moments >= start_of_later_slice(examples.moments, now)
-    levels = LEVELS.copy()
-    levels[LATE] = _UNTESTED_LATE_LEVEL
+    levels = np.array([LEVELS, LEVELS])
+    levels[:, LATE] = _UNTESTED_LATE_LEVEL
     if later.all():
         return WaitArrays(forest, examples.waits_s, levels)
 
+    def draw(among: NDArray[np.bool_]) -> NDArray[np.int64]:
+        return draw_rows(chances(examples.weights * among, _VALIDATION_ROWS, 1.0), random)
+
     # A small forest of the earlier rows shows how this one will do on jobs that it has not seen.
-    rows = draw_rows(chances(examples.weights * later, _VALIDATION_ROWS, 1.0), random)
     pilot = grow(_PILOT_TREES, ~later)
-    pilot = fit_attention(pilot, _validation(examples, rows), settings.workers, _CAUTION)
-    levels[LATE] = _calibrated_late_level(pilot, examples, rows, now, settings.workers)
+    pilot = fit_attention(pilot, _validation(examples, draw(later)), settings.workers, _CAUTION)
+    # Most new jobs start at once and keep any bound, which says nothing about those that wait on.
+    for group in (0, 1):
+        rows = draw(later & (has_waited(examples.features) == group))
+        levels[group, LATE] = _calibrated_late_level(pilot, examples, rows, now, settings.workers)
     return WaitArrays(with_attention(forest, pilot), examples.waits_s, levels)
 
 
@@ -110,7 +115,7 @@ def _calibrated_late_level(
     A row tests a bound only once that has passed, or the jobs that start early would flatter it.
     One that was cancelled before then says nothing.
     """
-    candidates = WaitArrays(pilot, examples.waits_s, _LATE_LEVELS)
+    candidates = WaitArrays(pilot, examples.waits_s, np.array([_LATE_LEVELS, _LATE_LEVELS]))
     bounds_s = wait_quantiles(candidates, examples.features[rows], threads)
     waits_s = examples.waits_s[rows, None]
     is_due = examples.moments[rows, None] + bounds_s <= now

@@ -85,7 +85,7 @@ def test_a_model_of_a_newer_format_asks_for_an_upgrade(folder, monkeypatch):
 
 @pytest.mark.parametrize("saved", sorted(Path(__file__).parent.glob("saved/*")))
 def test_a_model_of_each_format_still_answers(saved):
-    """Each was trained on these synthetic jobs, by the release that introduced its format."""
+    """Each was trained on synthetic jobs like these, by the release that introduced its format."""
     jobs = runs([3500, 3600, 3700] * 10, peak_mem_mb=3000, cpu_s=9000)
     forecaster = Forecaster(Models(saved).load(), jobs, SETTINGS)
     found = forecaster.forecast(Request("tester", name="solve"), jobs.end.max())

@@ -163,8 +163,8 @@ def test_the_late_bound_moves_out_when_recent_jobs_outwaited_it():
     waits_s = np.random.default_rng(0).exponential(600, 1900)
     steady = train(queued(waits_s), SETTINGS)
     worsening = train(queued(waits_s * np.where(np.arange(1900) > 1500, 3, 1)), SETTINGS)
-    assert steady.waits.levels[LATE] == pytest.approx(0.9, abs=0.04)
-    assert worsening.waits.levels[LATE] > 0.95
+    assert steady.waits.levels[0, LATE] == pytest.approx(0.9, abs=0.04)
+    assert worsening.waits.levels[0, LATE] > 0.95
 
 
 def test_the_quantiles_are_those_of_the_attended_rows():
@@ -186,7 +186,7 @@ def test_the_quantiles_are_those_of_the_attended_rows():
             masses = attended.masses[first:stop]
             times_s += [*own_s, 2 * own_s[-1]]
             chances += [*(share * masses), share * max(1 - masses.sum(), 0)]
-        plain_s = np.quantile(times_s, waits.levels, weights=chances, method="inverted_cdf")
+        plain_s = np.quantile(times_s, waits.levels[0], weights=chances, method="inverted_cdf")
         np.testing.assert_allclose(quantiles_s, plain_s, rtol=0.07, atol=1)
 
 
