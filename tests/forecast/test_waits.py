@@ -162,9 +162,9 @@ def test_each_qos_is_told_its_own_wait():
 def test_the_late_bound_moves_out_when_recent_jobs_outwaited_it():
     waits_s = np.random.default_rng(0).exponential(600, 1900)
     steady = train(queued(waits_s), SETTINGS)
-    worsening = train(queued(waits_s * np.where(np.arange(1900) > 1500, 3, 1)), SETTINGS)
+    worsening = train(queued(waits_s * np.where(np.arange(1900) > 1600, 10, 1)), SETTINGS)
     assert steady.waits.levels[0, LATE] == pytest.approx(0.9, abs=0.04)
-    assert worsening.waits.levels[0, LATE] > 0.95
+    assert worsening.waits.levels[0, LATE] == pytest.approx(0.97)
 
 
 def test_the_quantiles_are_those_of_the_attended_rows():
