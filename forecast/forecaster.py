@@ -22,9 +22,9 @@ from forecast.wait_advice import waits_of_jobs, with_waits
 from forecast.window import last_moment, without_future
 from ingest import History, Request
 from ingest.history import events, keys
-from ingest.history.arrays import HistoryArrays
+from ingest.history.arrays import HistoryArrays, grown
 from ingest.history.features import FEATURE_COUNT, describe_job
-from ingest.history.state import Described, attempts, grown
+from ingest.history.state import Described, attempts
 from ingest.workflow_steps import shown_name
 
 _SIMILAR_JOBS = 5

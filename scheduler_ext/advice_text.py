@@ -55,7 +55,7 @@ def advice_json(request: Request, forecast: Forecast, memory: MemoryForm) -> dic
     suggested_s = forecast.suggested_s
     return {
         "suggested_s": None if suggested_s is None else math.ceil(suggested_s),
-        "requested_s": _finite(request.limit_s),
+        "requested_s": finite_or_none(request.limit_s),
         "verdict": forecast.verdict,
         "reason": _sentence(reason_in_words(request, forecast)),
         "risk": forecast.risk,
@@ -73,7 +73,8 @@ def advice_json(request: Request, forecast: Forecast, memory: MemoryForm) -> dic
         "cpu_efficiency": forecast.cpu_efficiency,
         "suggested_cpus": forecast.suggested_cpus,
         "similar": [
-            asdict(job) | {"limit_s": _finite(job.limit_s), "elapsed_s": _finite(job.elapsed_s)}
+            asdict(job)
+            | {"limit_s": finite_or_none(job.limit_s), "elapsed_s": finite_or_none(job.elapsed_s)}
             for job in forecast.similar
         ],
     }
@@ -188,5 +189,5 @@ def _past_job(job: PastJob) -> str:
     return printable(f"  {job.job_id:<12} {name:<{_NAME_WIDTH}} {ran:<18} {job.state}")
 
 
-def _finite(value: float) -> float | None:
+def finite_or_none(value: float) -> float | None:
     return value if math.isfinite(value) else None

@@ -75,8 +75,9 @@ def fit_waits(history: History, now: float, settings: Settings) -> WaitArrays:
     pilot = grow(_PILOT_TREES, ~later)
     pilot = fit_attention(pilot, _validation(examples, draw(later)), settings.workers, _CAUTION)
     # Most new jobs start at once and keep any bound, which says nothing about those that wait on.
+    waited = has_waited(examples.features)
     for group in (0, 1):
-        rows = draw(later & (has_waited(examples.features) == group))
+        rows = draw(later & (waited == group))
         levels[group, LATE] = _calibrated_late_level(pilot, examples, rows, now, settings.workers)
     return WaitArrays(with_attention(forest, pilot), examples.waits_s, levels)
 

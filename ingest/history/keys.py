@@ -121,6 +121,13 @@ def _settle(requests: NDArray[np.float64]) -> NDArray[np.float64]:
     return requests
 
 
+def number_groups(group_of_hash: dict[int, int], hashes: NDArray[np.int64]) -> NDArray[np.int32]:
+    """Return each hash's group. One that `group_of_hash` lacks is added, with the next number."""
+    which, distinct = pd.factorize(hashes.ravel())
+    groups = [group_of_hash.setdefault(key, len(group_of_hash)) for key in distinct.tolist()]
+    return np.array(groups, np.int32)[which].reshape(hashes.shape)
+
+
 def hash_keys(requests: NDArray[np.float64]) -> NDArray[np.int64]:
     """(jobs, KEY_COUNT); 0 for the account's key where there is no account."""
     hashes = hash_fields(requests, _KEY_FIELDS)

@@ -182,13 +182,12 @@ class History:
 
     def _note_requests(self, jobs: pd.DataFrame, numbers: NDArray[np.int64]) -> None:
         requests = encode_jobs(jobs)
-        which, hashes = pd.factorize(hash_keys(requests).ravel())
-        known = self._group_of_hash
-        groups = np.array([known.setdefault(key, len(known)) for key in hashes.tolist()], np.int32)
+        hashes = hash_keys(requests)
+        groups = keys.number_groups(self._group_of_hash, hashes)
         self._make_room()
         self.arrays.groups["key_hash"][groups] = hashes
         self.arrays.requests[numbers] = requests
-        self.arrays.group_of[numbers] = groups[which].reshape(-1, KEY_COUNT)
+        self.arrays.group_of[numbers] = groups
         self.arrays.runs["log_limit"][numbers] = np.log(requests[:, LIMIT])
         hints = requests[:, keys.SIZE_HINT]
         self.arrays.runs["log_size"][numbers] = np.log(np.where(hints > 0, hints, np.nan))

@@ -1,7 +1,5 @@
 """The command for users of workflow engines."""
 
-import os
-import pwd
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -30,10 +28,11 @@ def workflow(
 ) -> None:
     """Print time and memory for each step of your workflows, in the engine's own format."""
     from ingest.workflow_steps import Engine
+    from scheduler_ext.answer_sources import own_user_name
     from scheduler_ext.workflow.engine_text import engine_lines
     from scheduler_ext.workflow.resources import step_resources
     from scheduler_ext.workflow.runs import find_runs
 
     engine = Engine(engine_name)
-    runs = find_runs(State(), engine, user or pwd.getpwuid(os.geteuid()).pw_name, work_dir)
+    runs = find_runs(State(), engine, user or own_user_name(), work_dir)
     print("\n".join(engine_lines(runs, step_resources(runs))))

@@ -11,7 +11,7 @@ from forecast import Forecast, Forecaster, Verdict, Wait
 from forecast.remaining import PROBABLE_RISK, remaining
 from ingest import Request
 from ingest.workflow_steps import shown_name
-from scheduler_ext.advice_text import advice_json
+from scheduler_ext.advice_text import advice_json, finite_or_none
 from scheduler_ext.jobs.accounted import AccountedJob
 from scheduler_ext.jobs.array_tasks import NamedTasks
 from scheduler_ext.jobs.listing import JobReport, Listing, Phase, Source
@@ -93,11 +93,11 @@ class Reporter:
             state=job.state,
             tasks=line.tasks,
             partition=job.partition[:_LONGEST_TEXT] or None,
-            submit=_known(job.submit),
-            limit_s=_known(request.limit_s),
-            cpus=_known(request.cpus),
-            nodes=_known(request.nodes),
-            mem_mb=_known(_node_mem_mb(request)),
+            submit=finite_or_none(job.submit),
+            limit_s=finite_or_none(request.limit_s),
+            cpus=finite_or_none(request.cpus),
+            nodes=finite_or_none(request.nodes),
+            mem_mb=finite_or_none(_node_mem_mb(request)),
         )
         if self.marks and line.phase is not Phase.ENDED:
             if self.marks.auto_job_of(job):
@@ -203,7 +203,7 @@ class Reporter:
         self, report: JobReport, job: QueuedJob, request: Request, forecast: Forecast | None
     ) -> None:
         if job.state in _STOPPED_STATES or math.isnan(job.elapsed_s):
-            report.elapsed_s = _known(job.elapsed_s)
+            report.elapsed_s = finite_or_none(job.elapsed_s)
             return
         report.elapsed_s = round(job.elapsed_s + max(self.now - self.as_of, 0))
         if report.elapsed_s >= request.limit_s:
@@ -228,12 +228,12 @@ class Reporter:
 def _add_use(
     report: JobReport, job: QueuedJob, request: Request, forecast: Forecast | None
 ) -> None:
-    report.end = _known(job.end)
-    report.elapsed_s = _known(job.elapsed_s)
+    report.end = finite_or_none(job.end)
+    report.elapsed_s = finite_or_none(job.elapsed_s)
     if isinstance(job, AccountedJob):
-        report.peak_mem_mb = _known(job.peak_mem_mb)
-        report.allocated_cpus = _known(job.allocated_cpus)
-        report.cpu_efficiency = _known(round(job.cpu_efficiency, 3))
+        report.peak_mem_mb = finite_or_none(job.peak_mem_mb)
+        report.allocated_cpus = finite_or_none(job.allocated_cpus)
+        report.cpu_efficiency = finite_or_none(round(job.cpu_efficiency, 3))
     if not forecast:
         return
     advice = advice_json(request, forecast, MemoryForm("mem", _node_mem_mb(request)))
@@ -252,7 +252,3 @@ def _node_mem_mb(request: Request) -> float:
     if not request.mem_mb > 0:
         return math.nan
     return request.mem_mb / request.nodes if request.nodes > 0 else request.mem_mb
-
-
-def _known(value: float) -> float | None:
-    return value if math.isfinite(value) else None

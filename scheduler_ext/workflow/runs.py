@@ -1,7 +1,6 @@
 """Finds one user's workflow jobs: in the store, or on a login node in accounting."""
 
 import os
-import pwd
 import shutil
 import time
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from forecast import last_moment, without_future
 from ingest import Sacct, Tally, WalltimeError, job_table
 from ingest.attempts import as_whole_runs, settle
 from ingest.workflow_steps import Engine, step_of
+from scheduler_ext.answer_sources import own_user_name
 from scheduler_ext.state import State
 
 RECENT_DAYS = 90
@@ -61,7 +61,7 @@ def _from_accounting(state: State, user: str) -> pd.DataFrame:
             f"there are no jobs in {state.folder}, and sacct is not on the PATH. Run this on a "
             "login node, or first store an export: walltime ingest FILE"
         )
-    if os.geteuid() and user != pwd.getpwuid(os.geteuid()).pw_name:
+    if os.geteuid() and user != own_user_name():
         raise WalltimeError("only root may ask the cluster about another user's jobs")
     now = time.time()
     batches = Sacct(state.picked_cluster).ended_of_user(user, now - _RECENT_S, now, Tally())

@@ -4,10 +4,10 @@ import copy
 from typing import Self
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from ingest.history.arrays import NO_GROUP, HistoryArrays, grown
+from ingest.history.keys import number_groups
 from ingest.history.queue.arrays import COUNTS, GROUP, JOB, UNKNOWN_AT_FIRST, QueueArrays
 from ingest.history.queue.events import RELEASE
 from ingest.history.queue.features import LOOK, describe_waits, record_and_describe
@@ -41,14 +41,12 @@ class QueueHistory:
     ) -> None:
         """Take what these jobs ask for, whether they are new or their records have changed."""
         demands = demands_of(requests)
-        which, hashes = pd.factorize(hash_demands(demands).ravel())
-        known = self._group_of_hash
-        groups = np.array([known.setdefault(key, len(known)) for key in hashes.tolist()], np.int32)
+        groups = number_groups(self._group_of_hash, hash_demands(demands))
         self._make_room(int(numbers.max(initial=-1)) + 1)
         jobs = self.arrays.jobs
         before = jobs[numbers]
         after = before.copy()
-        _write_demands(demands, groups[which], after)
+        _write_demands(demands, groups, after)
         has_changed = after[["size", "limit_s", "groups"]] != before[["size", "limit_s", "groups"]]
         self._was_contradicted |= bool((has_changed & ~np.isnan(before["release"])).any())
         after["eligible"] = eligible
@@ -74,7 +72,8 @@ class QueueHistory:
         `until` of the last call.
         """
         times = self.times(history)
-        told = np.where(times.moments <= until, times.moments, np.nan)
+        told = times.moments
+        told[told > until] = np.nan
         recorded = np.column_stack([self.arrays.jobs[name][: self._size] for name in _MOMENTS])
         is_new = ~np.isnan(told) & np.isnan(recorded)
         latest = np.fmax.reduce(recorded, axis=None, initial=-np.inf)

@@ -1,49 +1,26 @@
 """`walltime jobs` on a login node, as a plain user, against a real Slurm."""
 
 import json
-import os
-import pwd
 import re
 import shutil
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing
 
 import pytest
 
 from tests.scheduler_ext.plugin.installation import QUICK
+from tests.scheduler_ext.plugin.plain_user import run_as_user
 from tests.slurm.cluster import wait_until
 
-# Python and the checkout may lie where the cluster's users cannot read, so a first call, which
-# fails before it asks Slurm, does the imports as root.
-AS_USER = """
-import atexit, os, sys, typer.testing, scheduler_ext.slurm.site
-from scheduler_ext.cli import app, main
-typer.testing.CliRunner().invoke(app, ["jobs", "no-id"])
-os.setgroups([])
-os.setgid({gid})
-os.setuid({uid})
-heavy = {{"numba", "numpy", "pandas", "sqlalchemy", "scheduler_ext.config"}}
+WATCH_IMPORTS = """
+import atexit, sys
+heavy = {"numba", "numpy", "pandas", "sqlalchemy", "scheduler_ext.config"}
 atexit.register(lambda: heavy.isdisjoint(sys.modules) or print("slow start", file=sys.stderr))
-main()
 """
 
 
 def jobs(plugin, *words, **variables):
-    slurm = plugin.slurm
-    user = pwd.getpwnam("sbxalice")
-    program = AS_USER.format(uid=user.pw_uid, gid=user.pw_gid)
-    place = {"SLURM_CONF": str(slurm.etc / "slurm.conf"), "HOME": str(slurm.work)}
-    done = subprocess.run(
-        [sys.executable, "-c", program, "jobs", *map(str, words)],
-        cwd=slurm.work,
-        env=os.environ | place | variables,
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
-    assert "Traceback" not in done.stderr, done.stderr
+    done = run_as_user(plugin.slurm, ["jobs", *words], ["jobs", "no-id"], WATCH_IMPORTS, variables)
     assert "slow start" not in done.stderr
     return done
 

@@ -1,44 +1,19 @@
 """`walltime suggest` where there is no model to read: what it answers, and what it says if not."""
 
 import json
-import os
-import pwd
-import subprocess
-import sys
 
 import pytest
 
 from tests.scheduler_ext.plugin.installation import UNDER_TEN_MINUTES
+from tests.scheduler_ext.plugin.plain_user import run_as_user
 
 SCRIPT = "#!/bin/sh\n#SBATCH -J quick -t 2:00:00\n"
-# Python and the checkout may lie where the cluster's users cannot read, so a first call, which
-# fails before it asks Slurm, does the imports as root.
-AS_USER = """
-import os, typer.testing, scheduler_ext.slurm.site
-from scheduler_ext.cli import app, main
-typer.testing.CliRunner().invoke(app, ["suggest", "--time=never"])
-os.setgroups([])
-os.setgid({gid})
-os.setuid({uid})
-main()
-"""
 
 
 def suggest(slurm, *words, script=SCRIPT, **options):
     """Run the command as a plain user, in a folder that holds the script as job.sh."""
-    user = pwd.getpwnam("sbxalice")
     (slurm.work / "job.sh").write_text(script, newline="")
-    program = AS_USER.format(uid=user.pw_uid, gid=user.pw_gid)
-    done = subprocess.run(
-        [sys.executable, "-c", program, "suggest", *map(str, words)],
-        cwd=slurm.work,
-        env=os.environ | {"SLURM_CONF": str(slurm.etc / "slurm.conf"), "HOME": str(slurm.work)},
-        capture_output=True,
-        text=True,
-        timeout=120,
-        **options,
-    )
-    assert "Traceback" not in done.stderr, done.stderr
+    done = run_as_user(slurm, ["suggest", *words], ["suggest", "--time=never"], **options)
     assert "walltime ingest" not in done.stderr
     return done
 
