@@ -19,7 +19,9 @@ from scheduler_ext.state import State
 # Each step's seconds and MB. Both ask for 8 hours and 32 GB.
 NEEDS = {"pass1": (20, 260), "pass2": (3 * 3600, 11 * 1024)}
 OWNERS = {"snakemake": "ann", "nextflow": "bo", "wrap": "cy"}
-END = time.time() // 1
+UNSEEN_RUN_ID = "3f2b8c1e-7a45-4d09-9e63-b1c5d8a07f24"
+# The hour of the day is a feature, so only a fixed hour trains the same forest in every run.
+END = time.time() // 86_400 * 86_400
 
 
 def labels(engine, step, sample, run_id):
@@ -92,7 +94,7 @@ def nextflows_attempts(configuration, process):
 @pytest.mark.parametrize("step", NEEDS)
 @pytest.mark.parametrize("engine", OWNERS)
 def test_suggest_advises_a_new_sample_by_its_step(walltime, trained, engine, step):
-    job = labels(engine, step, "unseen", str(uuid.uuid4()))
+    job = labels(engine, step, "unseen", UNSEEN_RUN_ID)
     options = f"-J{job['name']}", f"-D{job['work_dir']}", f"--comment={job.get('comment', '')}"
     asked = "--time=8:00:00", "--mem=32G", "--wrap=true", "--user", OWNERS[engine]
     found = json.loads(walltime("suggest", "--state", trained, "--json", *options, *asked).out)
