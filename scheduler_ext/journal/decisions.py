@@ -24,6 +24,9 @@ from scheduler_ext.state_folder import StateFolder
 KEPT_FOR_A_JOB = 10  # queue decisions
 # A job's submit time is taken after the hook has answered and the controller has its write lock.
 SUBMIT_LAG_S = 10
+# Mostly the answer lies within the job's submit second, or this near to it. It can be later, too:
+# Slurm reads a clock that is up to one tick of the kernel behind ours.
+SUBMIT_SLACK_S = 0.25
 LIMIT_RAISED = "limit"  # in place of a stage, for a decision that is about the time limit
 _DAY_S = 86_400
 _log = logging.getLogger("walltime")
@@ -65,16 +68,21 @@ class DecisionLog:
         return finished
 
     def match(self, jobs: Iterable[QueuedJob]) -> None:
-        """Give new jobs their answers: the hook ran before they had ids."""
+        """Give new jobs their answers: the hook ran before they had ids.
+
+        Like jobs take the answers of their submit second in order. A job that finds none there has
+        waited for the controller's lock, and takes the last answer before that second.
+        """
         fields = "family", "user", "name", "comment", "submit", "limit_s"
         self._file.write(
             f"""UPDATE answers SET family = :family WHERE rowid = (
                     SELECT rowid FROM answers
                     WHERE user = :user AND (name = :name OR set_s = :limit_s) AND +family IS NULL
-                        AND at BETWEEN :submit - {SUBMIT_LAG_S} AND :submit + 1
+                        AND at BETWEEN :submit - {SUBMIT_LAG_S} AND :submit + 1 + {SUBMIT_SLACK_S}
                         AND (outcome != '{Outcome.EXPLAINED}' OR :comment LIKE '%explain%')
                     ORDER BY name = :name DESC, instr(request, :rule) > 0 DESC,
-                        coalesce(set_s, asked_s) IS :limit_s DESC, at >= :submit DESC, at
+                        coalesce(set_s, asked_s) IS :limit_s DESC,
+                        min(at, :submit - {SUBMIT_SLACK_S}) DESC, at
                     LIMIT 1)
                 AND NOT EXISTS (
                     SELECT 1 FROM answers

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ingest import Added, Store
 from policies.auto_limits import steps_s
-from scheduler_ext.journal.decisions import SUBMIT_LAG_S, DecisionLog
+from scheduler_ext.journal.decisions import SUBMIT_LAG_S, SUBMIT_SLACK_S, DecisionLog
 from scheduler_ext.journal.log_file import FILE_NAME
 from scheduler_ext.state_folder import StateFolder
 
@@ -29,7 +29,7 @@ def as_requested(jobs: pd.DataFrame, log: DecisionLog) -> pd.DataFrame:
     ]
     edits = pd.DataFrame(steps, columns=["at", "user", "name", "family", "limit_s", "asked_s"])
     edits = edits.astype({"user": "str", "name": "str", "family": float, "limit_s": float})
-    edits["submit"] = edits["at"] // 1
+    edits["submit"] = (edits["at"] - SUBMIT_SLACK_S) // 1  # the earliest that Slurm may show
     ours = jobs[["user", "name", "limit_s", "submit"]].assign(family=families)
     ours = ours.reset_index(drop=True)
     ours = ours[ours["limit_s"].isin(edits["limit_s"]) & ours["user"].isin(edits["user"])]

@@ -4,10 +4,11 @@ import json
 import random
 import sqlite3
 from contextlib import closing
+from itertools import accumulate, batched
 
 import pandas as pd
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from ingest import Request, job_table
@@ -60,6 +61,37 @@ def test_a_question_is_not_taken_for_the_job_submitted_after_it(log):
     assert log.about("1")[0].outcome is Outcome.QUIET
 
 
+@given(
+    gaps_s=st.lists(st.floats(0.005, 0.7), min_size=1, max_size=30),
+    stamp_lag_s=st.floats(-0.01, 0.2),  # below 0 where Slurm's clock is a tick behind
+    jobs_a_poll=st.integers(1, 30),
+)
+@example(gaps_s=[0.999, 0.03], stamp_lag_s=0.002, jobs_a_poll=1)
+@example(gaps_s=[1.002, 0.03], stamp_lag_s=-0.004, jobs_a_poll=2)
+def test_like_jobs_get_their_own_answers_wherever_a_second_ends(
+    tmp_path_factory, gaps_s, stamp_lag_s, jobs_a_poll
+):
+    moments = [1000 + since_s for since_s in accumulate(gaps_s)]
+    jobs = [
+        QueuedJob(str(number), number, user="cy", name="x", submit=(at + stamp_lag_s) // 1)
+        for number, at in enumerate(moments)
+    ]
+    never_a_job = 997
+    with closing(DecisionLog(State(tmp_path_factory.mktemp("log")))) as log:
+        log_answers(
+            log, *(Answer(at, REQUEST, Outcome.QUIET, "") for at in (never_a_job, *moments))
+        )
+        for new_jobs in batched(jobs, jobs_a_poll, strict=False):
+            log.match(new_jobs)
+        assert [log.about(job.job_id)[0].at for job in jobs] == moments
+
+
+def test_a_job_that_waited_for_the_controllers_lock_gets_the_last_answer_before_it(log):
+    log_answers(log, *(Answer(at, REQUEST, Outcome.QUIET, "") for at in (92, 97)))
+    log.match([QueuedJob("1", 1, user="cy", name="x", submit=100)])
+    assert log.about("1")[0].at == 97
+
+
 def test_old_decisions_are_pruned_but_not_requests_that_training_needs(log):
     request = Request(user="cy", name="x", limit_s=60)
     log_answers(
@@ -83,6 +115,14 @@ def stored_limits(state, *submits_and_limits):
 def test_the_store_undoes_every_step_that_a_limit_was_raised_to_but_no_owners_edit(state, log):
     log_answers(log, *(Answer(at, REQUEST, Outcome.LIMIT_SET, "", 360) for at in (100, 200, 300)))
     assert stored_limits(state, (100, 720), (200, 5760), (300, 600)) == [7200, 7200, 600]
+
+
+@pytest.mark.parametrize("is_seen", [True, False])
+def test_the_store_undoes_a_limit_that_slurm_stamped_with_the_second_before(state, log, is_seen):
+    log_answers(log, Answer(101.002, REQUEST, Outcome.LIMIT_SET, "", 360))
+    if is_seen:
+        log.match([QueuedJob("100", 100, user="cy", name="x", submit=100, limit_s=360)])
+    assert stored_limits(state, (100, 360)) == [7200]
 
 
 @pytest.mark.parametrize("seed", range(12))

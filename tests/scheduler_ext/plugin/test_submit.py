@@ -3,6 +3,7 @@
 import json
 import re
 import sqlite3
+import time
 from contextlib import closing, suppress
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 
 from ingest import Request
 from ingest.history.keys import encode_jobs, encode_request
+from scheduler_ext.journal.decisions import SUBMIT_SLACK_S
 from scheduler_ext.live_queue import as_job_table
 from scheduler_ext.slurm.queue import CommandQueue
 from scheduler_ext.slurm.site import read_site
@@ -48,6 +50,7 @@ def test_advice_comes_once_a_day_and_only_to_those_who_can_use_it(plugin):
 
     plugin.slurm.clear_queue()
     plugin.configure("advise")
+    time.sleep(1 + SUBMIT_SLACK_S)  # or the answer to a like job that no poll saw would fit too
     job_id, said = plugin.submit(*QUICK, "--wrap=true")
     assert f"walltime: {UNDER_TEN_MINUTES}" in said
     assert len(said.splitlines()) <= 4
