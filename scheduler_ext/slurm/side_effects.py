@@ -12,7 +12,7 @@ from ingest import WalltimeError
 from ingest.slurm_command import run_slurm
 from scheduler_ext.slurm.arrays import as_scontrol_takes_it, first_task
 from scheduler_ext.slurm.commands import squeue
-from scheduler_ext.slurm.queue import Change, Queue
+from scheduler_ext.slurm.queue import UNFINISHED_STATES, Change, Queue
 from scheduler_ext.slurm.refusals import Refusal
 
 # squeue's name for each field that we compare, and scontrol's.
@@ -83,15 +83,19 @@ class CheckedUpdates:
 
 
 def _read(change: Change) -> dict[str, str]:
-    """The fields that this change must leave alone. Empty for a job that has gone."""
+    """The fields that this change must leave alone. Empty for a job that has ended or gone.
+
+    An ended job can come to no harm, and a restart of slurmctld rewrites its resources.
+    """
     fields = ["JobArrayID", "State", _RESOURCES, *_SETTABLE]
     if change.limit_s is not None:
         fields.remove("TimeLimit")
     job_id = first_task(change.job_id)
     with suppress(WalltimeError):
         # For one part of a heterogeneous job, squeue lists the others too.
-        rows = squeue(fields, "--array", f"--jobs={job_id}")
-        return next((row for row in rows if row["JobArrayID"] == job_id), {})
+        for row in squeue(fields, "--array", f"--jobs={job_id}"):
+            if row["JobArrayID"] == job_id and row["State"] in UNFINISHED_STATES:
+                return row
     return {}
 
 

@@ -78,6 +78,22 @@ def test_the_parts_of_a_heterogeneous_job_are_not_taken_for_each_other(plugin, m
     assert sorted(plugin.slurm.field(job_id, "Name").split()) == ["first", "second"]
 
 
+def test_what_a_restart_does_to_an_ended_job_is_not_blamed_on_our_update(plugin, monkeypatch):
+    class RestartingQueue(CommandQueue):
+        def update(self, changes):
+            plugin.load_hook(*plugin.slurm.extra[1:])
+            return super().update(changes)
+
+    monkeypatch.setenv("SLURM_CONF", plugin.env["SLURM_CONF"])
+    plugin.configure()
+    plugin.slurm.occupy("-n32")
+    job_id = plugin.slurm.sbatch("--exclusive")
+    plugin.slurm.run("scancel", job_id)
+    updates = CheckedUpdates(RestartingQueue())
+    updates.send([Change(job_id, site_factor=5)], is_needed=False)
+    assert updates.damage == ""
+
+
 def test_a_trial_is_sent_as_the_services_user_and_needs_no_job_of_its_own(
     plugin, monkeypatch, tmp_path
 ):
