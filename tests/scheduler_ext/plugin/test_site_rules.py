@@ -3,6 +3,8 @@
 import pwd
 import shutil
 
+import pytest
+
 from scheduler_ext.slurm.queue import Change, CommandQueue
 from scheduler_ext.slurm.side_effects import CheckedUpdates
 from scheduler_ext.slurm.trial import try_updates
@@ -86,12 +88,16 @@ def test_what_a_restart_does_to_an_ended_job_is_not_blamed_on_our_update(plugin,
 
     monkeypatch.setenv("SLURM_CONF", plugin.env["SLURM_CONF"])
     plugin.configure()
-    plugin.slurm.occupy("-n32")
+    plugin.slurm.occupy("-n32", "-t30")
     job_id = plugin.slurm.sbatch("--exclusive")
+    wait_until(lambda: plugin.slurm.field(job_id, "SchedNodes") != "(null)")
     plugin.slurm.run("scancel", job_id)
+    resources = plugin.slurm.field(job_id, "tres-alloc")
     updates = CheckedUpdates(RestartingQueue())
     updates.send([Change(job_id, site_factor=5)], is_needed=False)
     assert updates.damage == ""
+    if plugin.slurm.field(job_id, "tres-alloc") == resources:
+        pytest.skip("this Slurm leaves an ended job's resources as they are")
 
 
 def test_a_trial_is_sent_as_the_services_user_and_needs_no_job_of_its_own(
