@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from forecast import Forecaster, Wait
 from scheduler_ext.state import State
 from tests.scheduler_ext.plugin.installation import PROLOG, SOFT_LIMITS, installed, train_state
 
@@ -16,6 +17,13 @@ def trained(tmp_path_factory):
 @pytest.fixture
 def state(trained, tmp_path):
     return State(shutil.copytree(trained, tmp_path / "state"))
+
+
+@pytest.fixture
+def known_wait(monkeypatch):
+    monkeypatch.setattr(
+        Forecaster, "waits", lambda _, jobs, now: [Wait(600, 3000, now)] * len(jobs)
+    )
 
 
 @pytest.fixture(scope="module")

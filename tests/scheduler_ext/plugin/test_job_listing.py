@@ -1,11 +1,10 @@
-"""`walltime jobs` without Slurm: the service's answers, and those from the store."""
+"""`walltime jobs` without Slurm: the service's answers."""
 
 import json
 import math
 import random
 import shutil
 import sqlite3
-import time
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
@@ -38,9 +37,9 @@ from scheduler_ext.slurm.arrays import family_of
 from scheduler_ext.slurm.limits import Limits
 from scheduler_ext.slurm.queue import QueuedJob
 from scheduler_ext.slurm.site import Partition, Site
+from tests.scheduler_ext.plugin.stored_jobs import NOW, store_jobs
 
 SITE = Site({"SLURM_VERSION": "24.11.5"}, {"main": Partition("main")})
-NOW = time.time() // 1
 WAITING = QueuedJob(
     "0", 0, user="sbxalice", account="lab", partition="main", name="quick", limit_s=7200.0,
     submit=NOW - 60, eligible=NOW - 60, priority=100, tres={"cpu": 1, "node": 1, "mem": 100},
@@ -95,20 +94,6 @@ def service(state, monkeypatch):
     monkeypatch.setattr(job_lister, "FORECASTING_S", math.inf)
     with closing(DecisionLog(state)) as log:
         yield Service(state, log)
-
-
-@pytest.fixture
-def known_wait(monkeypatch):
-    monkeypatch.setattr(
-        Forecaster, "waits", lambda _, jobs, now: [Wait(600, 3000, now)] * len(jobs)
-    )
-
-
-def store_jobs(state, job_ids, /, **changes):
-    """Copies of one of the user's quick jobs, which ended just now."""
-    old = state.store().jobs(user="sbxalice").query("name == 'quick'").head(len(job_ids))
-    times = {"submit": NOW - 60, "start": NOW - 50, "end": NOW - 30, "elapsed_s": 20.0}
-    state.store().add(old.assign(job_id=job_ids, **times | changes))
 
 
 def test_a_wait_counts_from_now_from_the_begin_time_or_from_the_release(service, known_wait):
@@ -466,49 +451,3 @@ def test_a_bug_in_what_only_informs_stops_no_poll(
     assert caplog.text.count("RuntimeError: a bug") == 1
     reply = advisors[-1].answer(probe_question("sbxalice"), NOW).reply
     assert ("listing" in reply.text) is is_listed
-
-
-@pytest.fixture
-def laptop(state, walltime, monkeypatch):
-    """The command, with a store and a model, and no Slurm."""
-    monkeypatch.setenv("PATH", "")
-    unfinished = {"end": math.nan, "peak_mem_mb": math.nan}
-    store_jobs(state, ["1"], state="RUNNING", name="slow", **unfinished)
-    store_jobs(state, ["2"], state="PENDING", start=math.nan, elapsed_s=math.nan, **unfinished)
-    return lambda *words: walltime("jobs", "--user", "sbxalice", *words)
-
-
-def test_the_store_answers_as_of_its_last_news_and_says_so(laptop, known_wait):
-    done = laptop()
-    assert "as of the store's last news" in done.out.splitlines()[0]
-    assert (done.status, done.err) == (0, "")
-    assert "secret" not in done.out
-    listing = json.loads(laptop("--json").out)
-    assert (listing["source"], listing["now"]) == ("store", NOW - 30)
-    waiting, runs, ended, *_ = listing["jobs"]
-    assert (waiting["starts"], waiting["wait_typical_s"]) == ("in_turn", 600)
-    assert runs["left_typical_s"] == pytest.approx(6500, abs=400)
-    assert ended["next_reason"]
-
-
-def test_the_store_finds_an_old_job_but_not_another_users(laptop, state):
-    old = state.store().jobs(user="sbxalice").job_id[0]
-    assert f"Job {old}, " in laptop(f"{old}.batch").out
-    others = state.store().jobs(user="sbxbob").job_id[0]
-    assert laptop(others).err.replace(others, "5") == laptop(5).err != ""
-
-
-def test_the_store_lists_jobs_although_its_model_is_damaged(laptop, state):
-    (state.folder / "models" / "000001.npz").write_bytes(b"PK")
-    done = laptop()
-    assert "Running" in done.out
-    assert "no forecasts" in done.err
-
-
-def test_with_neither_slurm_nor_a_store_both_are_named(walltime, monkeypatch, tmp_path):
-    monkeypatch.setenv("PATH", "")
-    done = walltime("jobs")
-    assert done.status == 1
-    assert "sbatch is not on PATH" in done.err
-    assert "there is no store" in done.err
-    assert not (tmp_path / "state").exists()
