@@ -188,6 +188,8 @@ class Reporter:
 
     def _obstacle(self, job: QueuedJob) -> Obstacle:
         """Slurm shows one reason of several, and may be slow to renew it. So times count too."""
+        if job.reason == "PartitionConfig" and self._exceeds_max_time(job):
+            return obstacle_of("PartitionTimeLimit")  # Slurm may show either for such a job
         obstacle = obstacle_of(job.reason)
         if obstacle.starts not in (Starts.IN_TURN, Starts.AFTER_BEGIN):
             return obstacle
@@ -198,6 +200,10 @@ class Reporter:
         if obstacle.starts is Starts.AFTER_BEGIN:
             return obstacle_of("None")
         return obstacle
+
+    def _exceeds_max_time(self, job: QueuedJob) -> bool:
+        partitions = self.guard.site.partitions_of(job.partition) if self.guard else []
+        return job.limit_s > max((partition.max_s for partition in partitions), default=math.inf)
 
     def _add_end(
         self, report: JobReport, job: QueuedJob, request: Request, forecast: Forecast | None

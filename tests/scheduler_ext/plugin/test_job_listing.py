@@ -79,8 +79,8 @@ class Service:
         advisor = Advisor(Config(), guard, self.marks, RecentAdvice(), model, auto, jobs)
         return advisor.answer({"event": "submit"} | question, NOW)
 
-    def ask(self, queue, job_id=""):
-        response = self.respond(queue, probe_question("sbxalice", job_id))
+    def ask(self, queue, job_id="", site=SITE):
+        response = self.respond(queue, probe_question("sbxalice", job_id), site)
         assert response.answer is None
         assert len(response.reply.text) <= MAX_TEXT_BYTES
         return read_listing(json.loads(response.reply.text.removeprefix("walltime: ")))
@@ -122,6 +122,17 @@ def test_a_wait_counts_from_now_from_the_begin_time_or_from_the_release(service,
 def test_a_job_that_is_not_eligible_waits_for_its_release(service, reason, priority):
     report = service.by_id([job(1, reason=reason, priority=priority, eligible=math.nan)])["1"]
     assert (report.starts, report.why) == ("once_released", "it is held or dependent")
+
+
+@pytest.mark.parametrize(
+    ("partition", "is_too_long"), [("short", True), ("main", False), ("short,main", False)]
+)
+def test_a_limit_past_max_time_is_named_when_slurm_is_vague(service, partition, is_too_long):
+    site = replace(SITE, partitions=SITE.partitions | {"short": Partition("short", max_s=3600)})
+    queue = [job(1, reason="PartitionConfig", partition=partition)]
+    (report,) = service.ask(queue, "1", site).jobs
+    assert ("more time than its partition" in report.why) is is_too_long
+    assert ("more than its partition has" in report.why) is not is_too_long
 
 
 def test_a_reason_that_is_not_known_brings_no_time(service, known_wait):
