@@ -9,6 +9,8 @@ from policies.toml_model import TomlModel
 
 AnyCase = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
 Percentile = Annotated[int, Field(ge=1, le=99)]
+# A job may start this long after it was checked: polls are missed, and updates wait their turn.
+RESERVATION_MARGIN_S = 3600
 
 
 class Rules(TomlModel):

@@ -101,4 +101,4 @@ def _backfill(site: Site) -> Backfill:
     if not site.has("SchedulerType", "backfill") or chosen.get("bf_interval") == "-1":
         return Backfill(bf_max_job_test=0)
     values = {name: int(text) for name, text in chosen.items() if name in Backfill.model_fields}
-    return Backfill(**{"bf_window": 1440} | values)
+    return Backfill(**values)

@@ -7,7 +7,8 @@ from policies.replay.ordering import heap_pop, heap_push, sort_by
 from policies.replay.passes import backfill_pass, main_pass
 from policies.replay.planning import rounded_up
 from policies.replay.priority import charge, prioritise, rank_of, share_out
-from policies.replay.records import MODEL, NEVER, NONE, UNAIDED, Replay, kernel
+from policies.replay.quotas import count_against_limits
+from policies.replay.records import MODEL, NEVER, NONE, UNAIDED, Ids, Replay, kernel
 
 QUEUE_DEPTH = 100  # Slurm's default_queue_depth: how far a pass looks that an event sets off
 
@@ -47,6 +48,8 @@ def next_moment(replay: Replay) -> int:
         moment = min(moment, jobs[state.submitted].submit)
     if state.head < state.tail:
         moment = min(moment, state.next_poll, state.next_backfill, state.next_calc)
+        if state.changed < len(replay.changes):
+            moment = min(moment, replay.changes[state.changed].moment)
     return moment
 
 
@@ -61,33 +64,72 @@ def _log(events: Records, state: Record, kind: int, job: Record) -> None:
 
 @kernel
 def _take_events(replay: Replay) -> None:
-    jobs, state = replay.machine.jobs, replay.machine.state[0]
+    jobs = replay.machine.jobs
+    state = replay.machine.state[0]
     while state.running and replay.true_end[replay.ending[0]] <= state.now:
-        number = heap_pop(replay.ending, state.running, replay.true_end)
-        job = jobs[number]
-        state.running, state.stirred = state.running - 1, True
-        state.free_cpus += job.cpus
-        nodes.vacate(replay.machine.nodes, job, number)
-        charge(replay.shares.associations[job.association], -job.cpus, state)
-        replay.ended[job.kind] += 1
-        _log(replay.events, state, END, job)
-        if job.array != NONE:
-            array = replay.arrays[job.array]
-            if array.first_held == NONE:
-                array.room += 1
-            else:
-                replay.queue[state.tail] = array.first_held
-                array.first_held = jobs[array.first_held].next_task
-                state.tail += 1
+        _end(replay, heap_pop(replay.ending, state.running, replay.true_end))
+    while state.changed < len(replay.changes) and replay.changes[state.changed].moment <= state.now:
+        change = replay.changes[state.changed]
+        pool = replay.machine.pools[change.pool]
+        pool.down_cpus += change.down_cpus
+        pool.next_outage = change.next_outage
+        state.changed += 1
+        state.stirred = True
     while state.submitted < len(jobs) and jobs[state.submitted].submit <= state.now:
         _log(replay.events, state, SUBMIT, jobs[state.submitted])
         state.submitted += 1
     while state.arrived < len(jobs) and jobs[replay.arrivals[state.arrived]].eligible <= state.now:
         number = replay.arrivals[state.arrived]
         state.arrived += 1
-        if jobs[number].array == NONE or _admit(replay.arrays[jobs[number].array], jobs, number):
-            replay.queue[state.tail] = number
+        job = jobs[number]
+        if job.after == NONE or _has_ended(jobs[job.after], state):
+            _enqueue(replay.queue, replay.arrays, jobs, number, state)
+        else:
+            job.next_held = jobs[job.after].first_follower
+            jobs[job.after].first_follower = number
+
+
+@kernel
+def _has_ended(job: Record, state: Record) -> bool:
+    return job.start != NONE and job.start + job.run_s <= state.now
+
+
+@kernel
+def _end(replay: Replay, number: int) -> None:
+    """Give back what the job held, and let in those that waited for it."""
+    machine = replay.machine
+    jobs = machine.jobs
+    state = machine.state[0]
+    job = jobs[number]
+    state.running -= 1
+    state.stirred = True
+    state.free_cpus += job.cpus
+    machine.pools[job.pool].free_cpus += job.cpus
+    nodes.vacate(machine.nodes, job, number)
+    count_against_limits(machine.quotas, job, -1)
+    charge(replay.tree.associations[job.association], -job.cpus, state)
+    replay.ended[job.kind] += 1
+    _log(replay.events, state, END, job)
+    if job.array != NONE:
+        array = replay.arrays[job.array]
+        if array.first_held == NONE:
+            array.room += 1
+        else:
+            replay.queue[state.tail] = array.first_held
+            array.first_held = jobs[array.first_held].next_held
             state.tail += 1
+    while job.first_follower != NONE:
+        follower = job.first_follower
+        job.first_follower = jobs[follower].next_held
+        jobs[follower].next_held = NONE
+        _enqueue(replay.queue, replay.arrays, jobs, follower, state)
+
+
+@kernel
+def _enqueue(queue: Ids, arrays: Records, jobs: Records, number: int, state: Record) -> None:
+    if jobs[number].array == NONE or _admit(arrays[jobs[number].array], jobs, number):
+        queue[state.tail] = number
+        state.tail += 1
 
 
 @kernel
@@ -99,7 +141,7 @@ def _admit(array: Record, jobs: Records, number: int) -> bool:
     if array.first_held == NONE:
         array.first_held = number
     else:
-        jobs[array.last_held].next_task = number
+        jobs[array.last_held].next_held = number
     array.last_held = number
     return False
 
@@ -107,17 +149,18 @@ def _admit(array: Record, jobs: Records, number: int) -> bool:
 @kernel
 def _order_queue(replay: Replay) -> None:
     jobs, state = replay.machine.jobs, replay.machine.state[0]
-    associations, in_order = replay.shares.associations, state.fresh - state.head
+    associations, in_order = replay.tree.associations, state.fresh - state.head
     if state.now >= state.next_calc:
         state.next_calc = rounded_up(state.now + 1, state.calc_period_s)
-        share_out(replay.shares, state)
+        if state.weight_fairshare:
+            share_out(replay.tree, state)
         for number in replay.queue[state.head : state.fresh]:
             prioritise(jobs[number], associations[jobs[number].association], state)
             replay.rank[number] = rank_of(jobs[number])
         in_order, state.stirred = 0, True
     for number in replay.queue[state.fresh : state.tail]:
         job = jobs[number]
-        job.since = state.now
+        job.queued = state.now
         prioritise(job, associations[job.association], state)
         if state.sight != UNAIDED:
             state.next_poll = min(state.next_poll, rounded_up(state.now + 1, service.POLL_S))
@@ -143,9 +186,9 @@ def _start_jobs(replay: Replay) -> None:
     if backfilling:
         state.next_backfill = NEVER
         _dequeue(replay, reached)
-        reached = backfill_pass(machine, replay.queue[state.head : state.tail][: state.depth])
-        # Starts bring more jobs within its depth.
-        if reached and state.tail - state.head > state.depth:
+        reached = backfill_pass(machine, replay.queue[state.head : state.tail])
+        # Starts bring more jobs within its reach.
+        if reached and state.cut_short:
             state.next_backfill = state.now + state.interval_s
     _dequeue(replay, reached)
     if state.head == state.tail:
@@ -163,7 +206,7 @@ def _dequeue(replay: Replay, reached: int) -> None:
             replay.true_end[number] = job.start + job.run_s
             heap_push(replay.ending, state.running, replay.true_end, number)
             state.running += 1
-            charge(replay.shares.associations[job.association], job.cpus, state)
+            charge(replay.tree.associations[job.association], job.cpus, state)
             _log(replay.events, state, START, job)
     state.head = last
     for place in range(last - 1, first - 1, -1):

@@ -2,7 +2,7 @@
 
 from policies.kernel import Record
 from policies.replay.ordering import sort_by
-from policies.replay.records import Shares, kernel
+from policies.replay.records import FairTree, kernel
 
 _TIER = 2.0**36  # above any sum of weights and boost
 
@@ -15,30 +15,47 @@ def charge(association: Record, cpus: int, state: Record) -> None:
 
 
 @kernel
-def share_out(shares: Shares, state: Record) -> None:
-    """Rank accounts by usage for their shares, and users by usage within an account."""
-    elapsed_s, state.last_calc = state.now - state.last_calc, state.now
+def share_out(tree: FairTree, state: Record) -> None:
+    """Give each user the share of all users that Fair Tree does not rank above them."""
+    associations = tree.associations
+    elapsed_s = state.now - state.last_calc
+    state.last_calc = state.now
     decay = 0.5 ** (elapsed_s / state.half_life_s)
-    for account in range(len(shares.account_usage)):
-        shares.account_usage[account] = 0
-    for one in shares.associations:
-        one.usage = (one.usage + one.cpus * elapsed_s) * decay
-        shares.account_usage[one.account] += one.usage
-    for number, one in enumerate(shares.associations):
-        total = shares.account_usage[one.account]
-        within = one.usage / total if total > 0 else 0.0
-        shares.keys[number] = total / shares.account_shares[one.account] * (1 + 1e-9 * within)
-    sort_by(shares.order, shares.keys, min(len(shares.order), 1))
-    tied_from = 0
-    for place, number in enumerate(shares.order):
-        if shares.keys[number] > shares.keys[shares.order[tied_from]]:
-            tied_from = place
-        shares.associations[number].factor = 1 - tied_from / len(shares.order)
+    # Children come after their parents, so this adds up usage from the leaves.
+    for number in range(len(associations) - 1, -1, -1):
+        one = associations[number]
+        if one.children_from == one.children_to:
+            one.usage = (one.usage + one.cpus * elapsed_s) * decay
+        else:
+            one.usage = 0
+            for child in range(one.children_from, one.children_to):
+                one.usage += associations[child].usage
+        tree.keys[number] = one.usage / one.shares
+    for one in associations:
+        one.factor = 1 - one.users_ahead / associations[0].users
+        if one.children_from < one.children_to:
+            _rank_children(tree, one)
+
+
+@kernel
+def _rank_children(tree: FairTree, parent: Record) -> None:
+    """The least usage for its shares goes first, with all users below it. Ties share a rank."""
+    children = tree.order[parent.children_from : parent.children_to]
+    sort_by(children, tree.keys, min(len(children), 1))
+    users_ahead = parent.users_ahead
+    ahead_of_tie = users_ahead
+    key_of_tie = 0.0
+    for child in children:
+        if tree.keys[child] > key_of_tie:
+            key_of_tie = tree.keys[child]
+            ahead_of_tie = users_ahead
+        tree.associations[child].users_ahead = ahead_of_tie
+        users_ahead += tree.associations[child].users
 
 
 @kernel
 def prioritise(job: Record, association: Record, state: Record) -> None:
-    age = min((state.now - job.since) / state.max_age_s, 1.0)
+    age = min((state.now - job.queued) / state.max_age_s, 1.0)
     moving = state.weight_age * age + state.weight_fairshare * association.factor
     job.priority = job.fixed_priority + int(moving)
 

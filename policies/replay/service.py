@@ -1,8 +1,10 @@
 """What the plugin does in a replay: at a poll it rates jobs, then sets boosts and soft limits."""
 
 from policies.kernel import clear_summary, note_waiting, rate, settle
+from policies.policy import RESERVATION_MARGIN_S
 from policies.replay.planning import rounded_up
 from policies.replay.priority import rank_of
+from policies.replay.quotas import is_within_limits
 from policies.replay.records import MODEL, NONE, SOFT_OFF, TRUTH, Replay, kernel
 
 POLL_S = 30  # the service's default: a new job has neither boost nor soft limit for up to this long
@@ -44,12 +46,17 @@ def decide(replay: Replay) -> bool:
         clear_summary(summary)
     for number in waiting:
         job = jobs[number]
-        note_waiting(job, state.now, replay.rules[job.rules], replay.summaries[job.rivals])
+        # The service counts no wait for a job that a limit holds back: no guard could help it.
+        job.since = job.queued if is_within_limits(replay.machine.quotas, job) else state.now
+        note_waiting(job, state.now, replay.rules[job.rules], replay.summaries[job.pool])
     for number in waiting:
         job = jobs[number]
         before = job.boost, job.soft_s
-        settle(job, state.now, replay.rules[job.rules], replay.summaries[job.rivals])
-        if state.soft_limits == SOFT_OFF:
+        settle(job, state.now, replay.rules[job.rules], replay.summaries[job.pool])
+        # An outage may be a maintenance reservation, which no soft limit may take a job into.
+        latest_end = state.now + job.hard_s + RESERVATION_MARGIN_S
+        meets_outage = latest_end > replay.machine.pools[job.pool].next_outage
+        if state.soft_limits == SOFT_OFF or job.unsafe or meets_outage:
             job.soft_s = 0
         if (job.boost, job.soft_s) != before:
             replay.rank[number], changed = rank_of(job), True

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import get_args
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from forecast.outlook import OUTLOOK_WIDTH
@@ -13,10 +14,11 @@ from policies.encoding import assign_rules, encode_rules
 from policies.kernel import SUMMARY, Records
 from policies.policy import Policy
 from policies.replay import records
-from policies.replay.cluster import LONGEST_WINDOW_MINUTES, Cluster, SoftLimits
+from policies.replay.cluster import Cluster, SoftLimits
 from policies.replay.loop import advance
-from policies.replay.records import NEVER, NONE, Machine, Nodes, Pool, Replay, Shares
-from policies.replay.workload import UNSCHEDULED_MEMORY, Workload, membership
+from policies.replay.placement import UNSCHEDULED_MEMORY, membership, partition_numbers
+from policies.replay.records import NEVER, NONE, FairTree, Machine, Nodes, Plans, Replay
+from policies.replay.workload import Workload
 
 SHAKE_S = 60
 BOOKINGS_A_NODE = 64
@@ -70,6 +72,8 @@ def prepare(
     jobs = jobs.take(np.argsort(jobs["submit"] + delay_s[jobs["user"]], kind="stable"))
     jobs["submit"] += delay_s[jobs["user"]]
     jobs["eligible"] += delay_s[jobs["user"]]
+    place_of_row = np.argsort(jobs["row"])
+    jobs["after"] = np.where(jobs["after"] == NONE, NONE, place_of_row[jobs["after"]])
     rules = encode_rules(policy or Policy())
     if policy:
         fields = [("rules", "i4"), ("excluded", "?"), ("declined", "?")]
@@ -81,18 +85,33 @@ def prepare(
     arrays = np.zeros(len(workload.throttles), records.ARRAY)
     arrays["room"], arrays["first_held"] = workload.throttles, NONE
     state = _initial_state(workload, policy, sight)
-    pool = Pool(np.empty(count, np.int32), *np.empty((2, count + 2), np.int64))
+    changes = _outage_changes(workload)
+    pools = _idle_pools(workload, changes)
+    steps = 0 if workload.cluster.nodes else count + 2
+    machine = Machine(
+        jobs=jobs,
+        state=state,
+        planned_end=np.empty(count),
+        pools=pools,
+        plans=Plans(np.empty(count, np.int32), *np.empty((2, len(pools), steps), np.int64)),
+        nodes=_idle_nodes(workload.cluster),
+        quotas=workload.quotas._replace(left=workload.quotas.left.copy()),
+        tested_of_user=np.zeros(users, records.TALLY),
+        # Jobs outside an array count in a last row, which limits nothing.
+        reserved_of_array=np.zeros(len(arrays) + 1, records.TALLY),
+    )
     return Replay(
-        machine=Machine(jobs, state, np.empty(count), pool, _idle_nodes(workload.cluster)),
+        machine=machine,
         queue=np.empty(count, np.int32),
         rank=np.empty(count),
         arrivals=np.argsort(jobs["eligible"], kind="stable").astype(np.int32),
         ending=np.empty(count, np.int32),
         true_end=np.empty(count),
         arrays=arrays,
-        shares=_unused_shares(workload),
+        changes=changes,
+        tree=unused_tree(workload.associations),
         rules=rules,
-        summaries=np.zeros(jobs["rivals"].max(initial=0) + 1, SUMMARY),
+        summaries=np.zeros(len(pools), SUMMARY),
         ended=np.zeros(jobs["kind"].max(initial=0) + 1, np.int32),
         due=np.empty(count, np.int32),
         outlook=np.empty(OUTLOOK_WIDTH, np.float32),
@@ -109,22 +128,26 @@ def _initial_state(workload: Workload, policy: Policy | None, sight: int) -> Rec
         "refresh_s": policy.refresh_s if policy else NEVER,
         "next_poll": NEVER,
         "next_backfill": NEVER,
+        "most_tested": NEVER,
+        "most_tested_a_user": NEVER,
+        "most_started": NEVER,
         "last_calc": workload.jobs["submit"][0],
         "max_age_s": cluster.priority.max_age_h * 3600,
     }
     if workload.scheduler == "easy":
         values |= {"reservations": 1, "interval_s": 1, "resolution_s": 1}
-        values |= {"depth": NEVER, "window_s": NEVER // 2, "next_calc": NEVER}
+        values |= {"window_s": NEVER // 2, "next_calc": NEVER}
     else:
-        advised_window = np.clip(
-            workload.jobs["hard_s"].max() // 60 + 1, 1440, LONGEST_WINDOW_MINUTES
-        )
         values |= {
             "reservations": NEVER,
             "interval_s": cluster.backfill.bf_interval,
             "resolution_s": cluster.backfill.bf_resolution,
-            "depth": cluster.backfill.bf_max_job_test,
-            "window_s": 60 * (cluster.backfill.bf_window or advised_window),
+            "most_tested": cluster.backfill.bf_max_job_test,
+            "most_tested_a_user": cluster.backfill.bf_max_job_user or NEVER,
+            "most_started": cluster.backfill.bf_max_job_start or NEVER,
+            # Slurm tests an array's first task whatever this says.
+            "most_reserved_an_array": max(cluster.backfill.bf_max_job_array_resv, 1),
+            "window_s": 60 * cluster.backfill.bf_window,
             "next_calc": values["last_calc"],
             "calc_period_s": cluster.priority.calc_period_s,
             "weight_age": cluster.priority.weight_age,
@@ -154,9 +177,36 @@ def _idle_nodes(cluster: Cluster) -> Nodes:
     )
 
 
-def _unused_shares(workload: Workload) -> Shares:
-    associations = np.zeros(len(workload.accounts), records.ASSOCIATION)
-    associations["account"] = workload.accounts
-    order = np.arange(len(associations), dtype=np.int32)
-    usage = np.zeros_like(workload.account_shares)
-    return Shares(associations, workload.account_shares, usage, order, np.empty(len(order)))
+def _outage_changes(workload: Workload) -> Records:
+    """Return the beginning and the end of each outage in each pool that it hits, in order."""
+    outages = workload.cluster.outages
+    named = pd.Categorical([outage.partition or "" for outage in outages])
+    named_pools = workload.pool_of_partition[partition_numbers(workload.cluster, named)]
+    rows = []
+    for outage, named_pool in zip(outages, named_pools, strict=True):
+        for pool in range(len(workload.pool_cpus)) if outage.partition is None else [named_pool]:
+            down_cpus = round((1 - outage.usable) * workload.pool_cpus[pool])
+            rows.append((int(outage.start.timestamp()), pool, down_cpus, NEVER))
+            rows.append((int(outage.end.timestamp()), pool, -down_cpus, NEVER))
+    changes = np.array(sorted(rows), records.CHANGE)
+    next_outage = np.full(len(workload.pool_cpus), NEVER)
+    for change in changes[::-1]:
+        change["next_outage"] = next_outage[change["pool"]]
+        if change["down_cpus"] > 0:
+            next_outage[change["pool"]] = change["moment"]
+    return changes
+
+
+def _idle_pools(workload: Workload, changes: Records) -> Records:
+    pools = np.zeros(len(workload.pool_cpus), records.POOL)
+    pools["number"] = np.arange(len(pools))
+    pools["free_cpus"] = workload.pool_cpus
+    pools["next_outage"] = NEVER
+    beginnings = changes[changes["down_cpus"] > 0]
+    np.minimum.at(pools["next_outage"], beginnings["pool"], beginnings["moment"])
+    return pools
+
+
+def unused_tree(associations: Records) -> FairTree:
+    count = len(associations)
+    return FairTree(associations.copy(), np.arange(count, dtype=np.int32), np.empty(count))

@@ -9,12 +9,18 @@ from numpy.typing import NDArray
 from ingest import WalltimeError
 from ingest.history.keys import BY_KIND, encode_jobs, hash_keys
 from policies.kernel import YEAR_S, Records
+from policies.replay import placement
+from policies.replay.associations import assign_associations
+from policies.replay.chains import find_chains
 from policies.replay.cluster import Cluster, Partition, Scheduler
-from policies.replay.records import JOB, NONE
+from policies.replay.limits import JobClasses, assign_quotas, max_walls_s, owners_of
+from policies.replay.placement import job_sizes
+from policies.replay.records import JOB, NONE, Quotas
 
-UNSCHEDULED_MEMORY = 2**31 - 1
 # An overloaded replay says nothing, and takes time in the square of its ever longer queue.
-MOST_LOAD, MOST_LOAD_FROM_JOBS = 2.0, 20_000
+MOST_LOAD = 2.0
+MOST_LOAD_FROM_JOBS = 20_000
+_LARGEST_COUNT = 2**31 - 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,128 +31,105 @@ class Workload:
     jobs: Records  # JOB, by row of `table`
     left_out: int  # rows that never ran, or lack what a replay needs
     throttles: NDArray[np.int64]  # by array
-    accounts: NDArray[np.int64]  # by association
-    account_shares: NDArray[np.float64]
+    associations: Records  # ASSOCIATION, without usage
+    quotas: Quotas  # unused
+    pool_of_partition: NDArray[np.intp]
+    pool_cpus: NDArray[np.int64]
 
 
-def job_sizes(jobs: pd.DataFrame) -> pd.Series:
-    """CPUs; nodes in a log that counts no CPUs."""
-    return jobs.cpus.fillna(jobs.allocated_cpus).fillna(jobs.nodes)
-
-
-def peak_use(jobs: pd.DataFrame) -> int:
-    """The most CPUs that were really in use at once: a stand-in for an unknown cluster's size."""
-    ran = jobs[(jobs.elapsed_s > 0) & jobs.start.notna()]
-    size = job_sizes(ran).fillna(0).to_numpy()
-    moments = np.r_[ran.start + ran.elapsed_s.clip(upper=ran.limit_s), ran.start]
-    in_use = np.r_[-size, size][np.argsort(moments, kind="stable")].cumsum()
-    if in_use.max(initial=0) < 1:
-        raise WalltimeError("no job has a start, a run time and a size, so give the cluster's size")
-    return int(in_use.max())
-
-
-def membership(cluster: Cluster) -> NDArray[np.bool_]:
-    """(partitions + 1, node groups). The last row, every node, serves unknown partitions."""
-    rows = [
-        [name in group.partitions for group in cluster.nodes] for name in cluster.partition_names
-    ]
-    return np.array([*rows, [True] * len(cluster.nodes)], bool)
-
-
-def lay_out(jobs: pd.DataFrame, cluster: Cluster, scheduler: Scheduler = "slurm") -> Workload:
-    """Run times are cut at the limit, and sizes at what the job's partition has."""
+def replayable(jobs: pd.DataFrame, scheduler: Scheduler) -> pd.Series:
+    """Return which jobs a replay takes. Raises WalltimeError if there are none."""
     usable = (jobs.elapsed_s > 0) & (job_sizes(jobs) > 0) & jobs.submit.notna()
     usable &= jobs.limit_s > 0 if scheduler == "easy" else ~(jobs.limit_s <= 0)
-    table = jobs[usable].reset_index(drop=True)
-    if table.empty:
+    if not usable.any():
         raise WalltimeError(
             f"nothing to replay: of {len(jobs):,} jobs, none has a run time, a time limit and a "
             "size (ReqCPUS or NNodes)"
         )
+    return usable
+
+
+def lay_out(jobs: pd.DataFrame, cluster: Cluster, scheduler: Scheduler = "slurm") -> Workload:
+    """Run times are cut at the limit, and sizes at what the job's partition has."""
+    usable = replayable(jobs, scheduler)
+    table = jobs[usable].reset_index(drop=True)
+    owners = owners_of(table)
     laid = np.zeros(len(table), JOB)
-    for link in ("start", "first_node", "array", "next_task", "siblings_seen"):
+    for link in ("start", "first_node", "array", "after", "first_follower", "next_held"):
         laid[link] = NONE
+    laid["siblings_seen"] = NONE
     laid["row"] = np.arange(len(table))
     laid["submit"] = laid["eligible"] = table.submit
-    laid["limit_s"], laid["size"] = table.limit_s, job_sizes(table)
-    partitions = _assign_partitions(laid, table, cluster)
-    longest_s = np.array([(one.max_time_minutes or np.inf) * 60 for one in partitions])
-    limit_s = table.limit_s.where(table.limit_s < np.inf, longest_s[laid["partition"]])
+    laid["user"] = pd.factorize(jobs.user.fillna(jobs.account).fillna(""))[0][usable]
+    laid["kind"] = pd.factorize(hash_keys(encode_jobs(table))[:, BY_KIND])[0]
+
+    laid["partition"] = placement.partition_numbers(cluster, owners.partition.array)
+    partitions = [cluster.partitions.get(name, Partition()) for name in cluster.partition_names]
+    partitions.append(Partition())
+    max_time_s = np.array([(one.max_time_minutes or np.inf) * 60 for one in partitions])
+    _assign_times(laid, table, max_time_s[laid["partition"]])
+    pool_of_partition, pool_cpus = placement.find_pools(cluster, laid["partition"])
+    laid["pool"] = pool_of_partition[laid["partition"]]
+    _assign_sizes(laid, table, cluster, pool_cpus)
+    _refuse_overload(laid, table, cluster)
+
+    classes = JobClasses(owners)
+    quotas = assign_quotas(laid, classes, cluster.limits)
+    laid["unsafe"] = _unsafe_for_soft_limits(
+        table, max_time_s[laid["partition"]], max_walls_s(classes, cluster.limits)
+    )
+    if cluster.chains:
+        laid["after"] = find_chains(laid, table, quotas)
+    throttles = np.zeros(0, np.int64)
+    if scheduler == "slurm":
+        laid["eligible"] = np.fmax(table.eligible, table.submit)
+        throttles = _assign_arrays(laid, table)
+        _fix_priorities(laid, owners.qos, partitions, cluster)
+    return Workload(
+        cluster=cluster,
+        scheduler=scheduler,
+        table=table,
+        jobs=laid,
+        left_out=len(jobs) - len(table),
+        throttles=throttles,
+        associations=assign_associations(laid, owners, cluster.priority),
+        quotas=quotas,
+        pool_of_partition=pool_of_partition,
+        pool_cpus=pool_cpus,
+    )
+
+
+def _assign_times(laid: Records, table: pd.DataFrame, max_time_s: NDArray[np.float64]) -> None:
+    laid["limit_s"] = table.limit_s
+    limit_s = table.limit_s.where(table.limit_s < np.inf, max_time_s)
     # A limit that was not recorded is more likely the usual longest than none at all.
     longest_asked_s = table.limit_s[table.limit_s < np.inf].max()
     unknown = table.limit_s.isna() & np.isinf(limit_s)
     planned_s = limit_s.mask(unknown, np.fmin(longest_asked_s, np.inf))
     laid["run_s"] = np.ceil(np.minimum(table.elapsed_s, limit_s))
     laid["hard_s"] = np.maximum(np.ceil(np.minimum(planned_s, YEAR_S)), laid["run_s"])
+
+
+def _assign_sizes(
+    laid: Records, table: pd.DataFrame, cluster: Cluster, pool_cpus: NDArray[np.int64]
+) -> None:
+    laid["size"] = job_sizes(table)
+    laid["gpus"] = table.gpus.fillna(0).clip(0, _LARGEST_COUNT)
+    laid["memory_mb"] = table.mem_mb.fillna(0).clip(0, _LARGEST_COUNT)
     if cluster.size:
-        laid["cpus"] = np.ceil(laid["size"].clip(max=cluster.size))
+        laid["cpus"] = np.ceil(np.minimum(laid["size"], pool_cpus[laid["pool"]]))
+        laid["nodes"] = table.nodes.fillna(1).clip(1, _LARGEST_COUNT)
     else:
-        _spread_over_nodes(laid, table, cluster)
-    _refuse_overload(laid, table, cluster)
-
-    laid["user"] = pd.factorize(jobs.user.fillna(jobs.account).fillna(""))[0][usable]
-    laid["kind"] = pd.factorize(hash_keys(encode_jobs(table))[:, BY_KIND])[0]
-    account, account_names = pd.factorize(table.account.fillna(""))
-    laid["association"], pairs = pd.factorize(account * len(jobs) + laid["user"])
-    shares = np.array([cluster.priority.shares.get(name, 1) for name in account_names], float)
-    throttles = np.zeros(0, np.int64)
-    if scheduler == "slurm":
-        laid["eligible"] = np.fmax(table.eligible, table.submit)
-        throttles = _assign_arrays(laid, table)
-        _fix_priorities(laid, partitions, cluster)
-    left_out, accounts = len(jobs) - len(table), np.asarray(pairs) // len(jobs)
-    return Workload(
-        cluster, scheduler, table, laid, left_out, throttles, accounts, shares.clip(1e-9)
-    )
+        placement.spread_over_nodes(laid, table, cluster)
 
 
-def _assign_partitions(laid: Records, table: pd.DataFrame, cluster: Cluster) -> list[Partition]:
-    names = cluster.partition_names
-    which, listed = pd.factorize(table.partition.fillna(""))
-    firsts = [one.partition(",")[0] for one in listed]
-    places = [names.index(name) if name in names else len(names) for name in firsts]
-    laid["partition"] = np.array(places)[which]
-    if cluster.nodes:
-        rivals = np.arange(len(names) + 1)
-        used = np.isin(rivals, places)
-        for sharing in membership(cluster).T & used:
-            rivals[np.isin(rivals, rivals[sharing])] = rivals[sharing].min(initial=len(names))
-        laid["rivals"] = rivals[laid["partition"]]
-    return [cluster.partitions.get(name, Partition()) for name in names] + [Partition()]
-
-
-def _spread_over_nodes(laid: Records, table: pd.DataFrame, cluster: Cluster) -> None:
-    """Give each job equal shares of its nodes, and more nodes where one cannot hold a share."""
-    groups = [(g.cpus, g.memory_mb or UNSCHEDULED_MEMORY, g.gpus) for g in cluster.nodes]
-    shapes, counts = np.array(groups, float), np.array([group.count for group in cluster.nodes])
-    asked = pd.DataFrame(
-        {
-            "partition": laid["partition"],
-            "nodes": table.nodes.fillna(1).clip(lower=1),
-            "cpus": table.allocated_cpus.where(table.allocated_cpus > 0, table.cpus).fillna(np.inf),
-            "memory": table.mem_mb.fillna(0),
-            "gpus": table.gpus.fillna(0),
-        }
-    )
-    which = asked.groupby(list(asked), sort=False).ngroup().to_numpy()
-    distinct = asked.drop_duplicates().to_numpy()
-    member = membership(cluster)[distinct[:, 0].astype(int)]
-    nodes, totals = distinct[:, 1], distinct[:, 2:].copy()
-    # A log without CPU counts speaks of whole nodes.
-    smallest = np.where(member, shapes[:, 0], np.inf).min(axis=1)
-    totals[:, 0] = np.where(np.isinf(totals[:, 0]), nodes * smallest, totals[:, 0])
-    # (distinct jobs, node groups): the nodes needed of each group; vast if it lacks a resource.
-    needed = np.ceil(totals[:, None] / shapes.clip(1e-9)).max(axis=2)
-    best = np.where(member, needed, np.inf).argmin(axis=1)
-    totals *= shapes[best] > 0
-    nodes = np.maximum(nodes, np.ceil(totals / shapes[best].clip(1)).max(axis=1))
-    share = np.ceil(totals / nodes[:, None])
-    suitable = (member & (shapes >= share[:, None]).all(axis=2)) @ counts
-    laid["nodes"] = np.minimum(nodes, suitable)[which]
-    laid["node_cpus"], laid["node_memory"], laid["node_gpus"] = share[which].T
-    laid["cpus"] = laid["nodes"] * laid["node_cpus"]
-    bounds = np.r_[0, (membership(cluster) @ counts).cumsum()]
-    laid["members_from"], laid["members_to"] = bounds[[laid["partition"], laid["partition"] + 1]]
+def _unsafe_for_soft_limits(
+    table: pd.DataFrame, max_time_s: NDArray[np.float64], max_wall_s: NDArray[np.float64]
+) -> pd.Series:
+    """Return the jobs that the service's guards object to, as far as accounting shows why."""
+    is_task_or_component = table.job_id.str.contains("[_+]", na=False) | (table.array_size > 1)
+    # A limit that equals a MaxWall may have been filled in by Slurm, which can take it away again.
+    return is_task_or_component | (table.limit_s > max_time_s) | (table.limit_s >= max_wall_s)
 
 
 def _refuse_overload(laid: Records, table: pd.DataFrame, cluster: Cluster) -> None:
@@ -160,22 +143,41 @@ def _refuse_overload(laid: Records, table: pd.DataFrame, cluster: Cluster) -> No
 
 
 def _assign_arrays(laid: Records, table: pd.DataFrame) -> NDArray[np.int64]:
-    tasks = table[table.array_throttle >= 1]
+    """Number the arrays, and return how many tasks of each may run at once."""
+    tasks = table[table.job_id.str.contains("_", na=False, regex=False)]
     if tasks.empty:
         return np.zeros(0, np.int64)
     arrays = tasks.groupby(
         [tasks.job_id.str.replace(r"_.*", "", regex=True), "submit"], dropna=False
     )
     laid["array"][tasks.index] = arrays.ngroup()
-    return arrays.array_throttle.max().clip(upper=len(table)).to_numpy(np.int64)
+    throttles = arrays.array_throttle.max()
+    return throttles.where(throttles.between(1, len(table)), len(table)).to_numpy(np.int64)
 
 
-def _fix_priorities(laid: Records, partitions: list[Partition], cluster: Cluster) -> None:
+def _fix_priorities(
+    laid: Records, qos: pd.Series, partitions: list[Partition], cluster: Cluster
+) -> None:
+    """Add up the factors that never change for a job: its size, partition and QOS."""
     width = laid["cpus"] / cluster.cpus
-    for_size = cluster.priority.weight_job_size * (
-        1 - width if cluster.priority.favor_small else width
-    )
+    size_factor = 1 - width if cluster.priority.favor_small else width
+    partition_points = np.array([one.priority for one in partitions])
+    points_of_qos = {name.lower(): one.priority for name, one in cluster.qos.items()}
+    qos_points = np.array([points_of_qos.get(name.lower(), 0) for name in qos.cat.categories])
     laid["tier"] = np.array([one.priority_tier for one in partitions])[laid["partition"]]
     laid["fixed_priority"] = (
-        for_size + np.array([one.priority for one in partitions])[laid["partition"]]
+        cluster.priority.weight_job_size * size_factor
+        + partition_points[laid["partition"]]
+        + qos_points[qos.cat.codes]
     )
+
+
+def peak_use(jobs: pd.DataFrame) -> int:
+    """The most CPUs that were really in use at once: a stand-in for an unknown cluster's size."""
+    ran = jobs[(jobs.elapsed_s > 0) & jobs.start.notna()]
+    size = job_sizes(ran).fillna(0).to_numpy()
+    moments = np.r_[ran.start + ran.elapsed_s.clip(upper=ran.limit_s), ran.start]
+    in_use = np.r_[-size, size][np.argsort(moments, kind="stable")].cumsum()
+    if in_use.max(initial=0) < 1:
+        raise WalltimeError("no job has a start, a run time and a size, so give the cluster's size")
+    return int(in_use.max())

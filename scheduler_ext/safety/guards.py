@@ -4,14 +4,13 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence, Set
 
+from policies.policy import RESERVATION_MARGIN_S
 from scheduler_ext.slurm.limits import WALL, Limit, Limits
 from scheduler_ext.slurm.queue import QueuedJob
 from scheduler_ext.slurm.site import Site
 
 SOFT_LIMITS_SINCE = (23, 11, 0)
 PROLOG_LINE = "PrologSlurmctld=/bin/true"
-# A job may start this long after it was checked: polls are missed, and updates wait their turn.
-RESERVATION_MARGIN_S = 3600
 
 
 def against_boosts(site: Site) -> str:
