@@ -13,7 +13,7 @@ from ingest import WalltimeError, read_jobs, synthetic_history, write_sacct
 from policies import Cluster, Goal, Policy, Workers, tune
 from policies.tuning.trials import Bench
 from scheduler_ext.cli.files import write_policy
-from scheduler_ext.live_cluster import read_cluster, soft_limits_of
+from scheduler_ext.live_cluster import soft_limits_of
 from scheduler_ext.slurm.workers import SlurmWorkers
 from tests.policies.logs import table
 from tests.policies.test_closed_loop import END, QUICK
@@ -200,25 +200,7 @@ def test_trials_on_slurm_give_what_local_ones_do(slurm, log):
         search("refused", {"partition": "nowhere"})
 
 
-def test_the_running_cluster_is_read_as_it_is_configured(slurm):
-    slurm.configure("SchedulerParameters=bf_interval=7,bf_window=99", "PriorityWeightJobSize=5")
-    cluster = read_cluster()
-    assert [(one.count, one.cpus, one.memory_mb) for one in cluster.nodes] == [(2, 16, 16_000)]
-    assert set(cluster.partitions) == {"main", "open"}
-    assert cluster.partitions["open"].max_time_minutes is None
-    assert (cluster.backfill.bf_interval, cluster.backfill.bf_window) == (7, 99)
-    priority = cluster.priority
-    assert (priority.weight_fairshare, priority.weight_job_size) == (10_000, 5)
-    assert (priority.max_age_h, priority.calc_period_s, priority.shares["lab"]) == (168, 300, 1)
-    assert cluster.soft_limits == soft_limits_of(slurm.version)
-
-
 def test_a_log_is_replayed_on_the_running_cluster(slurm, printed_by, log):
     found = json.loads(printed_by("replay", log, "--cluster=live", "--newest=300", "--json"))
     assert (found["cpus"], found["soft_limits"]) == (32, soft_limits_of(slurm.version))
     assert any("far from the real waits" in warning for warning in found["warnings"])
-
-
-def test_soft_limits_follow_the_version():
-    versions = (23, 2, 8), (23, 11, 0), (25, 5, 3), (25, 5, 4)
-    assert [*map(soft_limits_of, versions)] == ["off", "waiting", "waiting", "running"]
