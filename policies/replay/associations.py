@@ -1,6 +1,6 @@
 """The tree of accounts and users that fair share ranks."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,12 +10,14 @@ from policies.kernel import Records
 from policies.replay.cluster import Priority
 from policies.replay.records import ASSOCIATION
 
-_FEWEST_SHARES = 1e-9  # in place of none, so that usage can be divided by it
+# The shares that mean Fairshare=parent, as in `scontrol show assoc_mgr`. Such a user ranks first in
+# the account whatever the usage. The members of such an account count as those of its parent.
+USE_PARENT = 2**31 - 1
 
 
 @dataclass(frozen=True, slots=True)
 class _Member:
-    """An account, one user in an account, or all of an account's users that have no jobs."""
+    """An account, one user in an account, or several of an account's users without jobs."""
 
     shares: float
     account: str | None = None  # set for an account
@@ -39,7 +41,8 @@ def assign_associations(laid: Records, owners: pd.DataFrame, priority: Priority)
         spans.append((first, len(members)))
 
     associations = np.zeros(len(members), ASSOCIATION)
-    associations["shares"] = [max(member.shares, _FEWEST_SHARES) for member in members]
+    shares = np.array([member.shares for member in members], float)
+    associations["shares"] = np.where(shares == USE_PARENT, np.inf, shares)
     associations["children_from"], associations["children_to"] = np.transpose(spans)
     users = associations["users"]
     place_of_owner = np.zeros(len(active), int)
@@ -55,19 +58,29 @@ def _children(
     active: list[tuple[str, str]], priority: Priority
 ) -> defaultdict[str | None, list[_Member]]:
     """Return the members of each account. Those of the root are under None."""
+
+    def ranked_in(account: str | None) -> str | None:
+        while account is not None and priority.shares.get(account) == USE_PARENT:
+            account = priority.parents.get(account)
+        return account
+
     children: defaultdict[str | None, list[_Member]] = defaultdict(list)
     for owner, (account, user) in enumerate(active):
         shares = priority.users.get(account, {}).get(user, 1)
-        children[account].append(_Member(shares, job_owner=owner, users=1))
+        children[ranked_in(account)].append(_Member(shares, job_owner=owner, users=1))
     with_jobs = set(active)
     for account, users in priority.users.items():
-        # Users without jobs all tie for first place, so one member can stand for them all.
-        if dormant := sum((account, user) not in with_jobs for user in users):
-            children[account].append(_Member(shares=1, users=dormant))
+        # Users without jobs tie for first place, or for last if they have no shares.
+        # So two members can stand for them all.
+        dormant = Counter(
+            1 if shares else 0 for user, shares in users.items() if (account, user) not in with_jobs
+        )
+        for shares, count in dormant.items():
+            children[ranked_in(account)].append(_Member(shares, users=count))
     unplaced = [account for account in children if account is not None]
     placed = set(unplaced)
     for account in unplaced:  # parents join the list as it is walked
-        parent = priority.parents.get(account)
+        parent = ranked_in(priority.parents.get(account))
         children[parent].append(_Member(priority.shares.get(account, 1), account))
         if parent is not None and parent not in placed:
             placed.add(parent)

@@ -65,7 +65,7 @@ class JobClasses:
 
     def holders(self, limit: Limit) -> NDArray[np.intp]:
         """Return, for each class, a number that it shares with all that draw on the same quota."""
-        return self._holders[limit.per]
+        return np.asarray(self._holders[limit.per], np.intp)
 
 
 def assign_quotas(laid: Records, classes: JobClasses, limits: Sequence[Limit]) -> Quotas:

@@ -1,5 +1,7 @@
 """Slurm's multifactor priority: age and Fair Tree on top of what never changes for a job."""
 
+import math
+
 from policies.kernel import Record
 from policies.replay.ordering import sort_by
 from policies.replay.records import FairTree, kernel
@@ -30,7 +32,8 @@ def share_out(tree: FairTree, state: Record) -> None:
             one.usage = 0
             for child in range(one.children_from, one.children_to):
                 one.usage += associations[child].usage
-        tree.keys[number] = one.usage / one.shares
+        # Without shares it ranks last, even if it has used nothing.
+        tree.keys[number] = one.usage / one.shares if one.shares else math.inf
     for one in associations:
         one.factor = 1 - one.users_ahead / associations[0].users
         if one.children_from < one.children_to:

@@ -1,4 +1,6 @@
-"""Small job tables for the replay's tests."""
+"""Small job tables and clusters for the replay's tests, and what the replay makes of them."""
+
+from datetime import UTC, datetime
 
 import numpy as np
 import pandas as pd
@@ -6,6 +8,10 @@ from hypothesis import strategies as st
 
 from ingest import job_table
 from policies import Cluster
+from policies.replay.priority import share_out
+from policies.replay.records import UNAIDED
+from policies.replay.simulation import prepare, replay_unaided
+from policies.replay.workload import lay_out
 
 FIRST_COME = {"weight_age": 0, "weight_fairshare": 0}
 EXACT_BACKFILL = {"bf_interval": 1, "bf_resolution": 1, "bf_window": 43_200}
@@ -19,6 +25,27 @@ seeds = st.integers(0, 2**32 - 1)
 def exact_cluster(**machine):
     """First come, first served, with a backfill pass at every event."""
     return Cluster(**{"priority": FIRST_COME, "backfill": EXACT_BACKFILL} | machine)
+
+
+def outage(start, end, **settings):
+    """Between two moments in seconds."""
+    moments = {"start": datetime.fromtimestamp(start, UTC), "end": datetime.fromtimestamp(end, UTC)}
+    return moments | settings
+
+
+def starts(jobs, cluster, scheduler="slurm"):
+    return replay_unaided(lay_out(jobs, cluster, scheduler)).start.tolist()
+
+
+def fair_share_factors(priority, usage):
+    """Both `usage` and the result are by account and user."""
+    accounts, users = zip(*usage, strict=True)
+    jobs = table(*[(0, 1, 60, 1)] * len(usage), account=accounts, user=users)
+    replay = prepare(lay_out(jobs, Cluster(size=1, priority=priority)), None, UNAIDED)
+    places = replay.machine.jobs["association"]
+    replay.tree.associations["usage"][places] = list(usage.values())
+    share_out(replay.tree, replay.machine.state[0])
+    return dict(zip(usage, replay.tree.associations["factor"][places].tolist(), strict=True))
 
 
 def table(*rows, **columns):

@@ -12,11 +12,7 @@ from policies.replay.loop import advance, next_moment
 from policies.replay.ordering import sort_by
 from policies.replay.simulation import prepare, replay_clairvoyant, replay_unaided, schedule_of
 from policies.replay.workload import lay_out, peak_use
-from tests.policies.logs import FIRST_COME, NODES, crowded_log, exact_cluster, seeds, table
-
-
-def starts(jobs, cluster, scheduler="slurm"):
-    return replay_unaided(lay_out(jobs, cluster, scheduler)).start.tolist()
+from tests.policies.logs import FIRST_COME, NODES, crowded_log, exact_cluster, seeds, starts, table
 
 
 def plain_replay(jobs, schedule_pass):
