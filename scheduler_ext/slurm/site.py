@@ -73,6 +73,11 @@ class Site:
         return self.has("AccountingStorageTRES", "gres/gpu")
 
     @property
+    def enforces_limits(self) -> bool:
+        """Those of QOSes and associations. Slurm also shows `limits` where `safe` implies it."""
+        return self.has("AccountingStorageEnforce", "limits")
+
+    @property
     def started_at(self) -> float:
         """When slurmctld last started. From 23.11, `scontrol reconfigure` starts it afresh."""
         return number(self.settings.get("BOOT_TIME", ""))
@@ -122,8 +127,11 @@ def read_site() -> Site:
         fields["PartitionName"]: _partition(fields, settings, node_mem)
         for fields in show("partition", "PartitionName")
     }
-    reservations = tuple(map(_reservation, show("reservation", "ReservationName")))
-    return Site(settings, partitions, reservations)
+    return Site(settings, partitions, read_reservations())
+
+
+def read_reservations() -> tuple[Reservation, ...]:
+    return tuple(map(_reservation, show("reservation", "ReservationName")))
 
 
 def _partition(
