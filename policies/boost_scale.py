@@ -20,14 +20,15 @@ class PriorityScale:
     # What each partition adds, in groups of those whose jobs compete for the same nodes.
     partition_points: Collection[Collection[int]] = ()
 
-    def default_boost(self) -> int:
-        """The heaviest of `weights`, or less where that could cross a QOS or a partition.
+    def default_boost(self, times: float = 1) -> int:
+        """So many times the heaviest weight, or less where that could cross a QOS or a partition.
 
         The boost alone never outweighs a step from one QOS or partition to the next. And where a
         step outweighs all other factors together, it still does so with the boost added to them.
         """
         other_factors = sum(self.weights)
-        bounds = [max(self.weights, default=0) or BOOST_WITHOUT_WEIGHTS, LARGEST_SITE_FACTOR]
+        heaviest = max(self.weights, default=0) or BOOST_WITHOUT_WEIGHTS
+        bounds = [round(times * heaviest), LARGEST_SITE_FACTOR]
         for points in (self.qos_points, *self.partition_points):
             bounds += _room_in_steps(points, larger_than=0)
         for points in self.partition_points or [(0,)]:

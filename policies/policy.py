@@ -41,6 +41,8 @@ class Policy(Rules):
     """Rules for the whole site, and what each partition changes in them."""
 
     version: Literal[1] = 1
+    # The derived `max_boost`, as a multiple of the site's heaviest weight.
+    boost_scale: float = Field(default=1, ge=0, le=100)
     refresh_s: int = Field(default=60, ge=1, le=86_400)
     exclude: Exclusions = Exclusions()
     partitions: dict[str, Rules] = Field(default_factory=dict)
@@ -58,7 +60,7 @@ class Policy(Rules):
         """The policy for a site with these priorities. An explicit `max_boost` stays as it is."""
         if self.max_boost is not None:
             return self
-        return self.model_copy(update={"max_boost": scale.default_boost()})
+        return self.model_copy(update={"max_boost": scale.default_boost(self.boost_scale)})
 
     def excludes(self, user: str = "", account: str = "", qos: str = "") -> bool:
         # Slurm folds account and QOS names to lower case, but not user names.

@@ -67,12 +67,12 @@ class Limit(TomlModel):
 
 
 class Outage(TomlModel):
-    """A time in which jobs start only while they keep within a share of the CPUs."""
+    """A time in which jobs start only while they keep within fewer CPUs than usual."""
 
     start: AwareDatetime
     end: AwareDatetime
-    usable: float = Field(default=0, ge=0, le=1)
-    # It hits all CPUs that this partition's jobs compete for. None: the whole cluster.
+    usable_cpus: int = Field(default=0, ge=0, le=MAX_SIZE)
+    # It hits all CPUs that this partition's jobs compete for. None: each pool.
     partition: str | None = None
 
     @model_validator(mode="after")

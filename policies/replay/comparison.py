@@ -19,6 +19,7 @@ from policies.replay.figures import (
     real_schedule,
     score,
     waits_s,
+    width_bands,
 )
 from policies.replay.simulation import Schedule
 from policies.replay.workload import Workload, lay_out, peak_use
@@ -156,7 +157,7 @@ def _summarise(
         soft_limits=workload.cluster.soft_limits,
         replays=len(schedules["off"]),
         runs=runs,
-        widths=tuple(_groups(waits_h, _widths(workload))),
+        widths=tuple(_groups(waits_h, width_bands(workload))),
         grouped_by=grouped_by,
         winners=tuple(one for one in owners[:5] if _hours_saved(one) > 0),
         losers=tuple(one for one in owners[::-1][:5] if _hours_saved(one) < 0),
@@ -166,18 +167,6 @@ def _summarise(
         warnings=tuple(warnings),
         waits=table[["job_id"]].assign(wait_s=(chosen.start - chosen.submit).astype(np.int64)),
     )
-
-
-def _widths(workload: Workload) -> pd.Series:
-    """Bands that grow fourfold, or more on a cluster so large that there would be over seven."""
-    widest = int(workload.jobs["cpus"].max())
-    growth = 2 ** max(2, -(-widest.bit_length() // 6))
-    tops = sorted({min(growth**power, widest) for power in range(7)})
-    names = [
-        f"{top:,}" if below + 1 == top else f"{below + 1:,}–{top:,}"
-        for below, top in zip([0, *tops], tops, strict=False)
-    ]
-    return pd.cut(pd.Series(workload.jobs["cpus"]), [0, *tops], labels=names)
 
 
 def _groups(waits_h: pd.DataFrame, by: pd.Series) -> list[Group]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from forecast.outlook import SHORTEST_S
@@ -65,3 +66,15 @@ def real_schedule(workload: Workload) -> Schedule | None:
         return None
     submit, eligible = (workload.jobs[name].astype(float) for name in ("submit", "eligible"))
     return Schedule(submit, eligible, np.fmax(start, eligible))
+
+
+def width_bands(workload: Workload) -> pd.Series:
+    """Bands that grow fourfold, or more on a cluster so large that there would be over seven."""
+    widest = int(workload.jobs["cpus"].max())
+    growth = 2 ** max(2, -(-widest.bit_length() // 6))
+    tops = sorted({min(growth**power, widest) for power in range(7)})
+    names = [
+        f"{top:,}" if below + 1 == top else f"{below + 1:,}–{top:,}"
+        for below, top in zip([0, *tops], tops, strict=False)
+    ]
+    return pd.cut(pd.Series(workload.jobs["cpus"]), [0, *tops], labels=names)

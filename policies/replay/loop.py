@@ -71,7 +71,7 @@ def _take_events(replay: Replay) -> None:
     while state.changed < len(replay.changes) and replay.changes[state.changed].moment <= state.now:
         change = replay.changes[state.changed]
         pool = replay.machine.pools[change.pool]
-        pool.down_cpus += change.down_cpus
+        pool.down_cpus = change.down_cpus
         pool.next_outage = change.next_outage
         state.changed += 1
         state.stirred = True

@@ -21,11 +21,11 @@ def first_partitions(jobs: pd.DataFrame) -> pd.Categorical:
     return pd.Categorical([one.partition(",")[0] for one in listed])[which]
 
 
-def partition_numbers(cluster: Cluster, names: pd.Categorical) -> NDArray[np.intp]:
+def partition_numbers(cluster: Cluster, names: pd.Series) -> NDArray[np.intp]:
     """Return places in `cluster.partition_names`. An unknown partition comes after the last."""
     known = cluster.partition_names
-    places = pd.Index(known).get_indexer(names.categories)
-    return np.where(places < 0, len(known), places)[names.codes]
+    places = pd.Index(known).get_indexer(names.cat.categories)
+    return np.where(places < 0, len(known), places)[names.cat.codes]
 
 
 def membership(cluster: Cluster) -> NDArray[np.bool_]:

@@ -20,7 +20,7 @@ def begin_plan(plans: Plans, pool: Record, jobs: Records, ends: Keys, state: Rec
     moments = plans.moments[pool.number]
     free = plans.free[pool.number]
     step = 0
-    free_cpus = pool.free_cpus
+    free_cpus = pool.free_cpus - pool.down_cpus
     moments[0] = state.now
     free[0] = free_cpus
     for number in plans.holders[:holders]:
@@ -51,6 +51,8 @@ def reserve(plans: Plans, pool: Record, job: Record, state: Record) -> None:
     """Book the job's earliest start, unless that is past the window."""
     moments = plans.moments[pool.number]
     free = plans.free[pool.number]
+    if free[pool.steps - 1] < job.cpus:  # too many CPUs are down
+        return
     first = 0
     length_s = planned_s(job)
     for step in range(pool.steps):

@@ -62,7 +62,7 @@ POOL = np.dtype(
         " blocked planning steps considered reserved"  # of the pass that is under way
     )
 )
-# An outage begins or ends.
+# From this moment on, so many CPUs of a pool are down.
 CHANGE = np.dtype(_record(i8="moment pool down_cpus next_outage"))
 NODE = np.dtype(_record(i8="ready chance", i4="cpus memory gpus tenants bookings closed"))
 ARRAY = np.dtype(_record(i4="room first_held last_held"))

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import get_args
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from forecast.outlook import OUTLOOK_WIDTH
@@ -16,7 +15,7 @@ from policies.policy import Policy
 from policies.replay import records
 from policies.replay.cluster import Cluster, SoftLimits
 from policies.replay.loop import advance
-from policies.replay.placement import UNSCHEDULED_MEMORY, membership, partition_numbers
+from policies.replay.placement import UNSCHEDULED_MEMORY, membership
 from policies.replay.records import NEVER, NONE, FairTree, Machine, Nodes, Plans, Replay
 from policies.replay.workload import Workload
 
@@ -85,8 +84,7 @@ def prepare(
     arrays = np.zeros(len(workload.throttles), records.ARRAY)
     arrays["room"], arrays["first_held"] = workload.throttles, NONE
     state = _initial_state(workload, policy, sight)
-    changes = _outage_changes(workload)
-    pools = _idle_pools(workload, changes)
+    pools = _idle_pools(workload)
     steps = 0 if workload.cluster.nodes else count + 2
     machine = Machine(
         jobs=jobs,
@@ -108,7 +106,7 @@ def prepare(
         ending=np.empty(count, np.int32),
         true_end=np.empty(count),
         arrays=arrays,
-        changes=changes,
+        changes=workload.changes,
         tree=unused_tree(workload.associations),
         rules=rules,
         summaries=np.zeros(len(pools), SUMMARY),
@@ -177,33 +175,11 @@ def _idle_nodes(cluster: Cluster) -> Nodes:
     )
 
 
-def _outage_changes(workload: Workload) -> Records:
-    """Return the beginning and the end of each outage in each pool that it hits, in order."""
-    outages = workload.cluster.outages
-    named = pd.Categorical([outage.partition or "" for outage in outages])
-    named_pools = workload.pool_of_partition[partition_numbers(workload.cluster, named)]
-    rows = []
-    for outage, named_pool in zip(outages, named_pools, strict=True):
-        for pool in range(len(workload.pool_cpus)) if outage.partition is None else [named_pool]:
-            down_cpus = round((1 - outage.usable) * workload.pool_cpus[pool])
-            rows.append((int(outage.start.timestamp()), pool, down_cpus, NEVER))
-            rows.append((int(outage.end.timestamp()), pool, -down_cpus, NEVER))
-    changes = np.array(sorted(rows), records.CHANGE)
-    next_outage = np.full(len(workload.pool_cpus), NEVER)
-    for change in changes[::-1]:
-        change["next_outage"] = next_outage[change["pool"]]
-        if change["down_cpus"] > 0:
-            next_outage[change["pool"]] = change["moment"]
-    return changes
-
-
-def _idle_pools(workload: Workload, changes: Records) -> Records:
+def _idle_pools(workload: Workload) -> Records:
     pools = np.zeros(len(workload.pool_cpus), records.POOL)
     pools["number"] = np.arange(len(pools))
     pools["free_cpus"] = workload.pool_cpus
     pools["next_outage"] = NEVER
-    beginnings = changes[changes["down_cpus"] > 0]
-    np.minimum.at(pools["next_outage"], beginnings["pool"], beginnings["moment"])
     return pools
 
 

@@ -13,8 +13,10 @@ from policies.replay import placement
 from policies.replay.associations import assign_associations
 from policies.replay.chains import find_chains
 from policies.replay.cluster import Cluster, Partition, Scheduler
+from policies.replay.downtime import outage_changes
 from policies.replay.limits import JobClasses, assign_quotas, max_walls_s, owners_of
 from policies.replay.placement import job_sizes
+from policies.replay.real_use import RealRuns
 from policies.replay.records import JOB, NONE, Quotas
 
 # An overloaded replay says nothing, and takes time in the square of its ever longer queue.
@@ -33,8 +35,8 @@ class Workload:
     throttles: NDArray[np.int64]  # by array
     associations: Records  # ASSOCIATION, without usage
     quotas: Quotas  # unused
-    pool_of_partition: NDArray[np.intp]
     pool_cpus: NDArray[np.int64]
+    changes: Records  # CHANGE
 
 
 def replayable(jobs: pd.DataFrame, scheduler: Scheduler) -> pd.Series:
@@ -63,7 +65,7 @@ def lay_out(jobs: pd.DataFrame, cluster: Cluster, scheduler: Scheduler = "slurm"
     laid["user"] = pd.factorize(jobs.user.fillna(jobs.account).fillna(""))[0][usable]
     laid["kind"] = pd.factorize(hash_keys(encode_jobs(table))[:, BY_KIND])[0]
 
-    laid["partition"] = placement.partition_numbers(cluster, owners.partition.array)
+    laid["partition"] = placement.partition_numbers(cluster, owners.partition)
     partitions = [cluster.partitions.get(name, Partition()) for name in cluster.partition_names]
     partitions.append(Partition())
     max_time_s = np.array([(one.max_time_minutes or np.inf) * 60 for one in partitions])
@@ -78,13 +80,15 @@ def lay_out(jobs: pd.DataFrame, cluster: Cluster, scheduler: Scheduler = "slurm"
     laid["unsafe"] = _unsafe_for_soft_limits(
         table, max_time_s[laid["partition"]], max_walls_s(classes, cluster.limits)
     )
-    if cluster.chains:
-        laid["after"] = find_chains(laid, table, quotas)
     throttles = np.zeros(0, np.int64)
     if scheduler == "slurm":
         laid["eligible"] = np.fmax(table.eligible, table.submit)
         throttles = _assign_arrays(laid, table)
         _fix_priorities(laid, owners.qos, partitions, cluster)
+    if cluster.chains and (table.start.notna() & table.eligible.isna()).any():
+        runs = RealRuns.of(laid, table)
+        laid["after"][runs.jobs["row"]] = find_chains(runs, quotas)
+        laid["after"][table.eligible.notna()] = NONE
     return Workload(
         cluster=cluster,
         scheduler=scheduler,
@@ -94,8 +98,8 @@ def lay_out(jobs: pd.DataFrame, cluster: Cluster, scheduler: Scheduler = "slurm"
         throttles=throttles,
         associations=assign_associations(laid, owners, cluster.priority),
         quotas=quotas,
-        pool_of_partition=pool_of_partition,
         pool_cpus=pool_cpus,
+        changes=outage_changes(cluster, pool_of_partition, pool_cpus),
     )
 
 

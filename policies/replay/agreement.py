@@ -1,0 +1,99 @@
+"""How well a replay without walltime agrees with the real waits of a log's later jobs."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from policies.replay.figures import HOUR_S, NEGLIGIBLE_H, waits_s, width_bands
+from policies.replay.simulation import Schedule
+from policies.replay.workload import Workload
+
+EARLIER_SHARE = 0.6  # of the jobs: a twin is fitted and a policy is tuned on these alone
+WEEK_S = 7 * 86_400
+# A replay that is off by more than these factors does not describe the real cluster.
+FAR_IN_MEAN = 2.0
+FAR_IN_P90 = 4.0
+
+
+@dataclass(frozen=True, slots=True)
+class Waits:
+    """How long some jobs really waited, and how long in the replay."""
+
+    name: str
+    jobs: int
+    real_mean_h: float
+    replay_mean_h: float
+    real_p90_h: float
+    replay_p90_h: float
+
+
+@dataclass(frozen=True, slots=True)
+class Agreement:
+    earlier: Waits
+    later: Waits
+    widths: tuple[Waits, ...]  # of the later jobs
+    weeks: tuple[Waits, ...]  # of all jobs, each named by its first day in UTC
+    later_from: float  # when the first of the later jobs was submitted
+    doubt: str  # why the replay's gains cannot be trusted, or ""
+
+
+def earlier_count(jobs: int) -> int:
+    return math.ceil(EARLIER_SHARE * jobs)
+
+
+def measure_agreement(workload: Workload, replays: Sequence[Schedule]) -> Agreement | None:
+    """Return None if fewer than two jobs have a start in the log."""
+    rows = np.flatnonzero(workload.table.start.notna())
+    earlier = min(earlier_count(len(rows)), len(rows) - 1)
+    if earlier < 1:
+        return None
+    jobs = workload.jobs[rows]
+    real_s = np.maximum(workload.table.start.to_numpy()[rows] - jobs["eligible"], 0)
+    # A column for the real waits, and then one for each replay.
+    waits_h = (
+        pd.DataFrame(np.transpose([real_s, *(waits_s(one)[rows] for one in replays)])) / HOUR_S
+    )
+    later = _waits("later", waits_h[earlier:])
+    widths = width_bands(workload).iloc[rows[earlier:]].array
+    weeks = jobs["submit"][0] + (jobs["submit"] - jobs["submit"][0]) // WEEK_S * WEEK_S
+    return Agreement(
+        earlier=_waits("earlier", waits_h[:earlier]),
+        later=later,
+        widths=tuple(_waits(str(name), part) for name, part in waits_h[earlier:].groupby(widths)),
+        weeks=tuple(_waits(_day(week), part) for week, part in waits_h.groupby(weeks)),
+        later_from=float(jobs["submit"][earlier]),
+        doubt=_doubt(later),
+    )
+
+
+def _day(moment: int) -> str:
+    return str(np.datetime64(moment, "s").astype("datetime64[D]"))
+
+
+def _waits(name: str, waits_h: pd.DataFrame) -> Waits:
+    means = waits_h.to_numpy().mean(axis=0)
+    p90s = np.quantile(waits_h.to_numpy(), 0.9, axis=0)
+    return Waits(
+        name=name,
+        jobs=len(waits_h),
+        real_mean_h=float(means[0]),
+        replay_mean_h=float(means[1:].mean()),
+        real_p90_h=float(p90s[0]),
+        replay_p90_h=float(p90s[1:].mean()),
+    )
+
+
+def _doubt(later: Waits) -> str:
+    for figure, real_h, replay_h, far in (
+        ("mean", later.real_mean_h, later.replay_mean_h, FAR_IN_MEAN),
+        ("p90", later.real_p90_h, later.replay_p90_h, FAR_IN_P90),
+    ):
+        if max(real_h, replay_h) > far * min(real_h, replay_h) + NEGLIGIBLE_H:
+            return (
+                f"the later jobs' {figure} wait is {replay_h:,.2f} h in the replay without "
+                f"walltime, but {real_h:,.2f} h in the log"
+            )
+    return ""

@@ -1,0 +1,80 @@
+"""The priority weights that best explain who started first."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from policies.twin.contests import Contests
+
+HEAVIEST = 10_000  # only the ratios between weights can be told from a log
+# The weights for age and fair share that are tried. The first is first come, first served.
+MIXES = (
+    *((HEAVIEST, fair_share) for fair_share in (0, 300, 1000, 2000, 5000, HEAVIEST)),
+    *((age, HEAVIEST) for age in (5000, 2000, 1000, 100)),
+)
+# What a partition or a QOS may add. Contests are too few to show finer steps.
+LEVELS = tuple(HEAVIEST * step for step in (0, 1, -1, 2, -2, 4, -4))
+ROUNDS = 2
+# A change must win back this many standard deviations of what coin tosses would.
+SIGNIFICANCE = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Weights:
+    age: int
+    fair_share: int
+    points: dict[str, dict[str, int]]  # for "partition" and for "qos": what each one adds
+    contests: int
+    explained: float | None  # the share of contests that the higher priority won
+
+
+def fit_weights(contests: Contests, owners: pd.DataFrame) -> Weights:
+    """Change one factor at a time, wherever that explains clearly more contests.
+
+    `owners` has the partition and the QOS of each run that the contests are among.
+    """
+    mixes = [age * contests.age_lead + fair * contests.fair_share_lead for age, fair in MIXES]
+    # For each partition and QOS: 1 where only the winner has it, -1 where only the loser has.
+    sides = {
+        (column, name): (codes[contests.winners] == code) * 1 - (codes[contests.losers] == code)
+        for column in ("qos", "partition")
+        for codes in [owners[column].cat.codes.to_numpy()]
+        for code, name in enumerate(owners[column].cat.categories)
+    }
+    mix = 0
+    levels = dict.fromkeys(sides, 0)
+    lead = mixes[mix]
+    for _ in range(ROUNDS):
+        for key, side in sides.items():
+            options = [lead + (level - LEVELS[levels[key]]) * side for level in LEVELS]
+            levels[key] = _best(options, levels[key])
+            lead = options[levels[key]]
+        options = [lead - mixes[mix] + other for other in mixes]
+        mix = _best(options, mix)
+        lead = options[mix]
+
+    points: dict[str, dict[str, int]] = {"qos": {}, "partition": {}}
+    for (column, name), level in levels.items():
+        lowest = min(LEVELS[other] for (kind, _), other in levels.items() if kind == column)
+        points[column][name] = LEVELS[level] - lowest
+    explained = float(_wins(lead).mean()) if len(lead) else None
+    return Weights(*MIXES[mix], points, len(lead), explained)
+
+
+def _wins(lead: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return 1 for each contest that the higher priority won, and a half for a tie."""
+    return (np.sign(lead.round(6)) + 1) / 2
+
+
+def _best(leads: list[NDArray[np.float64]], current: int) -> int:
+    """Return the option that explains the most, unless chance could account for that."""
+    wins = [_wins(lead) for lead in leads]
+    best = int(np.argmax([one.sum() for one in wins]))
+    changed = wins[best] != wins[current]
+    gained = (wins[best] - wins[current]).sum()
+    # Where the current weights do worse than a coin, mere noise would improve on them.
+    beats_a_coin = wins[best].sum() > len(wins[best]) / 2
+    return best if beats_a_coin and gained > SIGNIFICANCE * math.sqrt(changed.sum()) else current
