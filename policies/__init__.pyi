@@ -1,4 +1,8 @@
 from .boost_scale import PriorityScale as PriorityScale
+from .comparison import LABELS as LABELS
+from .comparison import Comparison as Comparison
+from .comparison import Group as Group
+from .comparison import compare as compare
 from .decision import Decision as Decision
 from .decision import QueueDecisions as QueueDecisions
 from .decision import QueueSummary as QueueSummary
@@ -6,11 +10,8 @@ from .decision import decide as decide
 from .decision import decide_queue as decide_queue
 from .policy import Policy as Policy
 from .policy import Rules as Rules
+from .replay.agreement import Agreement as Agreement
 from .replay.cluster import Cluster as Cluster
-from .replay.comparison import LABELS as LABELS
-from .replay.comparison import Comparison as Comparison
-from .replay.comparison import Group as Group
-from .replay.comparison import compare as compare
 from .replay.figures import Figures as Figures
 from .toml_model import TomlModel as TomlModel
 from .toml_model import unknown_name as unknown_name
@@ -19,3 +20,6 @@ from .tuning.results import Goal as Goal
 from .tuning.results import Tuning as Tuning
 from .tuning.search import tune as tune
 from .tuning.trials import Workers as Workers
+from .twin.fit import ToFit as ToFit
+from .twin.fit import Twin as Twin
+from .twin.fit import fit_twin as fit_twin

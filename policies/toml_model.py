@@ -4,7 +4,7 @@ import difflib
 import tomllib
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import tomli_w
 from pydantic import (
@@ -34,6 +34,7 @@ class TomlModel(BaseModel):
     """A table of a TOML file. Keys may differ in letter case, and use - for _."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    max_file_bytes: ClassVar[int] = MAX_FILE_BYTES
 
     @model_validator(mode="before")
     @classmethod
@@ -60,9 +61,10 @@ class TomlModel(BaseModel):
     def load(cls, path: Path) -> Self:
         try:
             with path.open(encoding="utf-8-sig") as file:
-                text = file.read(MAX_FILE_BYTES + 1)
-            if len(text) > MAX_FILE_BYTES:
-                raise WalltimeError(f"{path}: settings may take {MAX_FILE_BYTES >> 20} MB at most")
+                text = file.read(cls.max_file_bytes + 1)
+            if len(text) > cls.max_file_bytes:
+                most_mb = cls.max_file_bytes >> 20
+                raise WalltimeError(f"{path}: settings may take {most_mb} MB at most")
             return cls.model_validate(tomllib.loads(text))
         except OSError as error:
             raise WalltimeError(f"cannot read {path}: {error.strerror}") from error

@@ -18,7 +18,6 @@ from scheduler_ext.time_text import slurm_time
 
 _JOBS, _DAYS, _SEED = 8000, 56, 0
 _HISTORY, _LAST_DAYS, _SCRIPT = "synthetic-history.sacct", "synthetic-last-days.sacct", "job.sh"
-_CLUSTER = "cluster.toml"
 _NEW_DAYS = 3
 
 
@@ -31,8 +30,6 @@ def tell_story(folder: Path, say: Callable[[str], None], heading: Callable[[str]
     earlier = jobs.end <= made.end - _NEW_DAYS * 86_400
     ingest.write_sacct(jobs[earlier], folder / _HISTORY)
     ingest.write_sacct(jobs[~earlier], folder / _LAST_DAYS)
-    first_come_first_served = "[priority]\nweight_fairshare = 0\n"
-    (folder / _CLUSTER).write_text(f"size = {made.cpus}\n\n{first_come_first_served}")
     say(
         f"Made up {len(jobs):,} jobs of {jobs.user.nunique()} users, over {_DAYS} days on "
         f"{made.cpus:,} CPUs, as sacct would print them.\nThe commands below run in {folder}, "
@@ -59,8 +56,8 @@ def tell_story(folder: Path, say: Callable[[str], None], heading: Callable[[str]
     show("What should it ask for, and when would it start?", "suggest", _SCRIPT, "--user", user)
     show("When will a user's jobs start and end?", "jobs", "--user", _user_in_queue(jobs))
     show("The models, with a way back", "models")
-    report = "report", "--cluster", _CLUSTER, "--output", "report.html"
-    show("Was the advice true, and what would the queue gain?", *report)
+    report = "report", "--size", str(made.cpus), "--output", "report.html"
+    show("Was the advice true, and what would the queue gain under fair share?", *report)
     heading(f"\nOpen {(folder / 'report.html').absolute().as_uri()}")
 
 

@@ -18,6 +18,7 @@ def start_report(state: State, jobs: pd.DataFrame, live: bool) -> WriteReport:
 
     With `live`, the replays are of the running cluster.
     """
+    from policies import ToFit
     from scheduler_ext.live_cluster import read_cluster
     from scheduler_ext.report.findings import Examination
 
@@ -25,7 +26,7 @@ def start_report(state: State, jobs: pd.DataFrame, live: bool) -> WriteReport:
         cluster = None
         with suppress(WalltimeError):  # the page then says that it went by the jobs alone
             cluster = read_cluster() if live else None
-        return Examination(jobs, state, cluster)
+        return Examination(jobs, state, ToFit(cluster))
 
     # Its errors wait for `write`, so that a fault in the report cannot hold back the model.
     examination = in_background(begin, state.settings.workers)

@@ -1,8 +1,8 @@
 """The machine and the scheduler's settings, as a cluster file gives them."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AwareDatetime, Field, model_validator
+from pydantic import AwareDatetime, Field, field_serializer, model_validator
 
 from policies.boost_scale import PriorityScale
 from policies.policy import AnyCase
@@ -93,6 +93,7 @@ class Priority(TomlModel):
     decay_half_life_h: float = Field(default=168, ge=0)  # 0: usage never fades
     calc_period_s: int = Field(default=300, ge=1, lt=2**32)
     # These three are by account. An account or user that they do not name has one share.
+    # Slurm's own number for Fairshare=parent, 2147483647, means that here too.
     shares: dict[str, Shares] = Field(default_factory=dict)
     parents: dict[str, str] = Field(default_factory=dict)  # others hang from the root
     users: dict[str, dict[str, Shares]] = Field(default_factory=dict)  # also those without jobs
@@ -126,6 +127,8 @@ class Backfill(TomlModel):
 class Cluster(TomlModel):
     """Either `size` interchangeable CPUs and any further `pools` of them, or `nodes`."""
 
+    max_file_bytes: ClassVar[int] = 32 << 20  # each of a large site's users may have a limit
+
     version: Literal[1] = 1
     size: int | None = Field(default=None, ge=1, le=MAX_SIZE)
     # Which jobs Slurm plans by TimeMin: none before 23.11, running ones too from 25.05.4.
@@ -142,6 +145,10 @@ class Cluster(TomlModel):
     backfill: Backfill = Backfill()
     limits: tuple[Limit, ...] = ()
     outages: tuple[Outage, ...] = ()
+
+    @field_serializer("limits")
+    def _what_is_set(self, limits: tuple[Limit, ...]) -> list[dict[str, Any]]:
+        return [limit.model_dump(exclude_defaults=True) for limit in limits]
 
     @model_validator(mode="after")
     def _check_machine(self) -> Self:

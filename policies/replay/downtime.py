@@ -9,7 +9,7 @@ from policies.replay.cluster import Cluster, Outage
 from policies.replay.placement import partition_numbers
 from policies.replay.records import CHANGE, NEVER
 
-# An outage that leaves less than this share may be maintenance, for which Slurm holds a reservation.
+# An outage that leaves less than this share may be a maintenance reservation.
 MAINTENANCE_BELOW = 0.5
 
 

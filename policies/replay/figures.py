@@ -78,3 +78,9 @@ def width_bands(workload: Workload) -> pd.Series:
         for below, top in zip([0, *tops], tops, strict=False)
     ]
     return pd.cut(pd.Series(workload.jobs["cpus"]), [0, *tops], labels=names)
+
+
+def size_unit(workload: Workload) -> str:
+    """Return what sizes count: CPUs, or nodes for a pool and a log that counts no CPUs."""
+    has_cpus = workload.table[["cpus", "allocated_cpus"]].count().any()
+    return "CPUs" if workload.cluster.nodes or has_cpus else "nodes"

@@ -174,14 +174,3 @@ def _fix_priorities(
         + partition_points[laid["partition"]]
         + qos_points[qos.cat.codes]
     )
-
-
-def peak_use(jobs: pd.DataFrame) -> int:
-    """The most CPUs that were really in use at once: a stand-in for an unknown cluster's size."""
-    ran = jobs[(jobs.elapsed_s > 0) & jobs.start.notna()]
-    size = job_sizes(ran).fillna(0).to_numpy()
-    moments = np.r_[ran.start + ran.elapsed_s.clip(upper=ran.limit_s), ran.start]
-    in_use = np.r_[-size, size][np.argsort(moments, kind="stable")].cumsum()
-    if in_use.max(initial=0) < 1:
-        raise WalltimeError("no job has a start, a run time and a size, so give the cluster's size")
-    return int(in_use.max())

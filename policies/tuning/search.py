@@ -19,22 +19,25 @@ from forecast import Settings
 from ingest import WalltimeError
 from ingest.history.features import FEATURE_NAMES
 from policies.policy import Policy
+from policies.replay.agreement import EARLIER_SHARE
 from policies.replay.closed_loop import DAY_S, Progress
 from policies.replay.cluster import Cluster, Scheduler
 from policies.replay.figures import Figures, score
 from policies.replay.simulation import replay_unaided
-from policies.replay.workload import Workload, lay_out, peak_use
+from policies.replay.workload import Workload, lay_out
 from policies.tuning.results import Candidate, Goal, Tuning
 from policies.tuning.trials import Bench, Workers
 from policies.tuning.verdict import conclude
+from policies.twin.fit import ToFit, cluster_for
 
-TUNED_SHARE = 0.6
 MOST_MODELS = 16  # refits come less often than weekly where there would be more
 RESUMED_DAYS, RESUMED_SHARE = 3, 0.1  # how far a store may move on before a search starts anew
 LEAST_JOBS, LEAST_DAYS = 100, 2  # on each side of the split
 
-# Not max_boost or keep_site_order: how far we may override its priorities is the site's choice.
+# Not max_boost: a site that sets it has chosen how far we may override its priorities.
 SPACE = {
+    "boost_scale": FloatDistribution(0.25, 16, log=True),
+    "keep_site_order": CategoricalDistribution((True, False)),
     "rank_by": CategoricalDistribution(("curve", "quantile", "arfwt", "arfbe")),
     "rank_percentile": IntDistribution(1, 99),
     "size_weight": FloatDistribution(0, 2),
@@ -49,7 +52,7 @@ SPACE = {
 def tune(
     jobs: pd.DataFrame,
     folder: Path,
-    cluster: Cluster | None = None,
+    cluster: Cluster | ToFit = ToFit(),  # noqa: B008 (frozen)
     current: Policy = Policy(),  # noqa: B008 (frozen)
     settings: Settings = Settings(),  # noqa: B008 (frozen)
     *,
@@ -75,7 +78,7 @@ def tune(
     def trying(done: int, total: int) -> None:
         progress(total + 2 * done, 3 * total)
 
-    workload = lay_out(jobs, cluster or Cluster(size=peak_use(jobs)), scheduler)
+    workload = lay_out(jobs, cluster_for(jobs, cluster, scheduler), scheduler)
     _split(workload)  # refuses a short history before any work
     inputs = (cluster, scheduler, FEATURE_NAMES, current, settings, SPACE)
     digest = hashlib.sha256(repr(inputs).encode())
@@ -104,13 +107,13 @@ def tune(
         incumbent = Candidate(
             policy=current, figures=mine, within_limits=not goal.excess(mine, off)
         )
-        return conclude(bench, goal, off, split, incumbent, tried)
+        return conclude(bench, goal, off, split, incumbent, tried, isinstance(cluster, ToFit))
 
 
 def _split(workload: Workload) -> int:
     """The moment between the earlier and the later weeks."""
     submit = workload.jobs["submit"]
-    split = int(submit[int(TUNED_SHARE * len(submit))])
+    split = int(submit[int(EARLIER_SHARE * len(submit))])
     earlier = int(np.searchsorted(submit, split))
     days = min(split - submit[0], submit[-1] - split) / DAY_S
     if min(earlier, len(submit) - earlier) < LEAST_JOBS or days < LEAST_DAYS:

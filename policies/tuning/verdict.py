@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
+from policies.replay.agreement import measure_agreement
 from policies.replay.closed_loop import DAY_S
 from policies.replay.figures import Figures, score, slowdowns, waits_s
 from policies.replay.simulation import Schedule, replay_unaided
@@ -16,8 +17,15 @@ RESAMPLES = 400
 
 
 def conclude(
-    bench: Bench, goal: Goal, off: Figures, split: int, current: Candidate, tried: list[Candidate]
+    bench: Bench,
+    goal: Goal,
+    off: Figures,
+    split: int,
+    current: Candidate,
+    tried: list[Candidate],
+    is_twin: bool,
 ) -> Tuning:
+    """`is_twin` says that the cluster was fitted, not described by the admin."""
     workload, submit = bench.workload, bench.workload.jobs["submit"]
     best = min(tried, key=lambda one: (not one.within_limits, goal.loss(one.figures, off)))
     later = slice(int(np.searchsorted(submit, split)), None)
@@ -26,7 +34,10 @@ def conclude(
     def mean_later(schedules: Sequence[Schedule]) -> Figures:
         return Figures.mean([score(workload, one, later) for one in schedules])
 
-    off_later = mean_later([replay_unaided(workload, seed) for seed in seeds])
+    unaided = [replay_unaided(workload, seed) for seed in seeds]
+    off_later = mean_later(unaided)
+    agreement = measure_agreement(workload, unaided)
+    doubt = agreement.doubt if agreement else ""
     old, new = ([bench.replay(one.policy, seed) for seed in seeds] for one in (current, best))
     before, after = mean_later(old), mean_later(new)
     gain = _ratio(getattr(before, goal.objective), getattr(after, goal.objective))
@@ -34,7 +45,10 @@ def conclude(
     safe = best.within_limits and not goal.excess(after, off_later)
     unsafe_now = not current.within_limits and goal.excess(before, off_later) > 0
     better = f"{gain:.2f}× (90% interval {low:.2f} to {high:.2f})"
-    if safe and low > 1:
+    is_misfit = is_twin and bool(doubt)
+    if is_misfit:
+        verdict = f"Keeping the current policy: the replay cannot tell a better one, as {doubt}."
+    elif safe and low > 1:
         verdict = f"The best trial beats the current policy on the later weeks by {better}."
     elif safe and unsafe_now:
         verdict = f"Only the best trial keeps the limits. Its gain on the later weeks is {better}."
@@ -49,6 +63,10 @@ def conclude(
             else "no trial keeps the limits"
         )
         verdict = f"Keeping the current policy: {where}."
+    if doubt and not is_twin:
+        verdict += (
+            f" That holds for the cluster as described, and may not for the real one: {doubt}."
+        )
     return Tuning(
         objective=goal.objective,
         limits=dict(goal.limits),
@@ -59,7 +77,7 @@ def conclude(
         off_later=off_later,
         current=current.model_copy(update={"later": before}),
         best=best.model_copy(update={"later": after}),
-        adopted=safe and (low > 1 or unsafe_now),
+        adopted=not is_misfit and safe and (low > 1 or unsafe_now),
         gain=gain,
         gain_interval=(low, high),
         front=_front(tried, goal.objective),

@@ -28,9 +28,9 @@ from policies.replay.limits import owners_of
 from policies.replay.real_use import RealRuns
 from policies.replay.workload import lay_out, replayable
 from policies.twin.contests import find_contests
-from policies.twin.peaks import Peak, find_peak
 from policies.twin.limits import fit_limits
 from policies.twin.outages import find_outages, outage
+from policies.twin.peaks import Peak, find_peak
 from policies.twin.pools import group_partitions
 from policies.twin.sizes import fit_sizes, sizes_of, with_sizes
 from policies.twin.weights import Weights, fit_weights
@@ -58,7 +58,7 @@ def cluster_for(jobs: pd.DataFrame, wanted: Cluster | ToFit, scheduler: Schedule
 
 def fit_twin(
     jobs: pd.DataFrame,
-    known: ToFit = ToFit(),  # noqa: B008 (frozen)
+    known: ToFit = ToFit(),
     scheduler: Scheduler = "slurm",
 ) -> Twin:
     """Raises WalltimeError if the jobs have no starts and no live cluster is known."""

@@ -41,7 +41,7 @@ def priority(site: Site, limits: Limits, config: Config, policy: Policy) -> Chec
         fix = "Change that in slurm.conf, or stay at stage advise."
         return Check("priority", _needed_by(config, Stage.ORDER), why, fix)
     scale = priority_scale(site, limits)
-    default = scale.default_boost()
+    default = scale.default_boost(policy.boost_scale)
     heaviest = max(scale.weights)
     scaled = policy.at_scale(scale)
     boost = max(scaled.rules_for(name).max_boost or 0 for name in ("", *policy.partitions))
@@ -54,7 +54,7 @@ def priority(site: Site, limits: Limits, config: Config, policy: Policy) -> Chec
     if boost > default and ranks_differ:
         fix = f"{remove} now a boost may put a job ahead of a higher QOS or partition."
         return Check("priority", "warn", found, fix)
-    if heaviest and boost > 2 * heaviest:
+    if heaviest and boost > max(2 * heaviest, default):
         return Check("priority", "warn", found, f"{remove} now it overrules your own priorities.")
     if boost < default and boost < _NEGLIGIBLE_SHARE * heaviest:
         return Check("priority", "warn", found, f"{remove} now it can hardly change the order.")

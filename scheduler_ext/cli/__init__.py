@@ -9,7 +9,17 @@ import typer
 from typer.core import TyperGroup
 
 from ingest import WalltimeError
-from scheduler_ext.cli import admin, forecasts, jobs, nightly, records, schedules, suggest, workflow
+from scheduler_ext.cli import (
+    admin,
+    cluster,
+    forecasts,
+    jobs,
+    nightly,
+    records,
+    schedules,
+    suggest,
+    workflow,
+)
 from scheduler_ext.cli.options import ClusterNameOption, StateOption
 
 _WITHOUT_CLUSTER_NAME = ("setup", "demo", "off", "resume")
@@ -30,7 +40,7 @@ class _Commands(TyperGroup):
 app = typer.Typer(
     cls=_Commands, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
 )
-for module in (suggest, jobs, workflow, records, forecasts, schedules, nightly, admin):
+for module in (suggest, jobs, workflow, records, forecasts, cluster, schedules, nightly, admin):
     app.add_typer(module.commands)
 
 

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from scheduler_ext.cli.files import check_output, jobs_of, state_for, write_output
+from scheduler_ext.cli.machine import ClusterOption, SizeOption, cluster_of
 from scheduler_ext.cli.options import (
     LARGEST_COUNT,
     ColumnsOption,
@@ -22,7 +23,6 @@ from scheduler_ext.cli.options import (
     reading_hints,
     use_state,
 )
-from scheduler_ext.cli.schedules import ClusterOption, SizeOption, cluster_of
 from scheduler_ext.cli.terminal import progress_bar
 from scheduler_ext.cluster_choice import CLUSTER_VARIABLE
 from scheduler_ext.state import State

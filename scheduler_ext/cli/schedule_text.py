@@ -8,9 +8,12 @@ from pathlib import Path
 from rich.console import Console
 
 from policies import LABELS, Comparison, Figures, Group, Tuning
+from scheduler_ext.cli.cluster_text import describe_agreement
 from scheduler_ext.cli.terminal import print_table
+from scheduler_ext.printable import printable
 
 _HEADINGS = ("Mean\nslowdown", "Mean\nwait", "p99\nwait", "Longest\nwait", "Area\nwait", "Busy")
+_LARGEST_SHARES = 10
 _SOFT_LIMITS = {
     "off": "no soft limits",
     "waiting": "soft limits as in Slurm 23.11",
@@ -27,8 +30,12 @@ def print_comparison(comparison: Comparison) -> None:
     console, runs = Console(markup=False, highlight=False), comparison.runs
     console.print(comparison.verdict, style="bold")
     for warning in comparison.warnings:
-        console.print(warning, style="yellow")
+        console.print(printable(warning), style="yellow")
+    if comparison.agreement and not ("policy" in runs and comparison.agreement.doubt):
+        console.print(describe_agreement(comparison.agreement))
     size = f"{comparison.cpus:,} {comparison.unit}"
+    if comparison.is_twin:
+        size = f"a fitted cluster of {size}"
     facts = [
         f"{comparison.jobs:,} jobs over {comparison.days:.0f} days on {size}",
         f"{comparison.scheduler} scheduler",
@@ -44,6 +51,17 @@ def print_comparison(comparison: Comparison) -> None:
         if groups:
             heading = f"{comparison.grouped_by.title()}s that\n{title} most"
             _print_groups(heading, groups, ["off", "policy"])
+    if comparison.shares:
+        _print_shares(comparison)
+
+
+def _print_shares(comparison: Comparison) -> None:
+    heading = f"Share of the machine at the\nbusiest times, by {comparison.grouped_by}"
+    rows = (
+        [repr(share.name)[1:-1], f"{share.off:.1%}", f"{share.policy:.1%}"]
+        for share in comparison.shares[:_LARGEST_SHARES]
+    )
+    print_table((heading, "Without\nwalltime", "The\npolicy"), rows)
 
 
 def print_tuning(tuning: Tuning, output: Path, written: bool, state_folder: Path) -> None:

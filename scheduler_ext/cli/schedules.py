@@ -1,15 +1,21 @@
 """Commands that replay and tune the schedule."""
 
-import shutil
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
-import ingest
 import policies
 from scheduler_ext.cli.files import check_output, jobs_of, state_for, write_policy, write_table
+from scheduler_ext.cli.machine import (
+    STORED_JOBS,
+    ClusterOption,
+    NewestOption,
+    SizeOption,
+    SoftLimitsOption,
+    cluster_of,
+)
 from scheduler_ext.cli.options import (
     LARGEST_COUNT,
     ColumnsOption,
@@ -26,16 +32,12 @@ from scheduler_ext.cli.terminal import progress_bar
 from scheduler_ext.state import State
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from policies.replay.cluster import Scheduler
     from policies.tuning.results import Objective
 
 commands = typer.Typer()
 
-STORED_JOBS = 400_000  # how many of the store's newest jobs are read unless --newest says
 SchedulerName = StrEnum("SchedulerName", ["slurm", "easy"])
-SoftLimits = StrEnum("SoftLimits", ["off", "waiting", "running"])
 OBJECTIVES = {
     "slowdown": "slowdown",
     "mean-wait": "mean_wait_h",
@@ -48,39 +50,6 @@ ObjectiveName = StrEnum("ObjectiveName", list(OBJECTIVES))  # type: ignore[misc]
 SchedulerOption = Annotated[
     SchedulerName,
     typer.Option(case_sensitive=False, help="easy: textbook EASY backfilling, as in papers."),
-]
-SizeOption = Annotated[
-    int | None,
-    typer.Option(
-        min=1, max=10**9, metavar="N", help="One pool of N CPUs (nodes, if the log counts no CPUs)."
-    ),
-]
-ClusterOption = Annotated[
-    str | None,
-    typer.Option(
-        "--cluster",
-        metavar="live|FILE",
-        help="The running Slurm, or a cluster file. Default: the running Slurm for the store's "
-        "jobs, else a pool as large as the most that was in use at once. "
-        "To pick jobs, see --cluster-name.",
-    ),
-]
-SoftLimitsOption = Annotated[
-    SoftLimits | None,
-    typer.Option(
-        case_sensitive=False,
-        help="Which jobs Slurm plans by their soft limit: off, waiting (23.11 on), or running "
-        "ones too (25.05.4 on). Default: as the cluster does.",
-    ),
-]
-NewestOption = Annotated[
-    int | None,
-    typer.Option(
-        min=1,
-        max=LARGEST_COUNT,
-        metavar="N",
-        help=f"Only the newest N jobs. Of the store: {STORED_JOBS:,}.",
-    ),
 ]
 
 
@@ -117,19 +86,19 @@ def replay(
     folder: StateOption = None,
 ) -> None:
     """Re-run the schedule with and without the policy, and compare."""
-    from policies.replay.comparison import SHAKES
+    from policies.comparison import SHAKES
     from scheduler_ext.cli import schedule_text
 
     hints = reading_hints(file, columns, delimiter, timezone)
     state = state_for(file)
     check_output(schedule, file)
-    machine = cluster_of(cluster, size, file, state)
+    machine = cluster_of(cluster, size, file, state, soft_limits)
     rules = None if (policy or "").lower() == "off" else _policy(policy, state)
     jobs = jobs_of(file, hints, state, max(newest or 0, STORED_JOBS))
     with progress_bar("Replaying") as progress:
         comparison = policies.compare(
             jobs,
-            _with_soft_limits(machine, soft_limits, jobs),
+            machine,
             rules,
             state.settings,
             scheduler=cast("Scheduler", scheduler.value),
@@ -217,7 +186,8 @@ def tune(
     hints = reading_hints(file, columns, delimiter, timezone)
     state = state_for(file)
     check_output(output, file)
-    machine, current = cluster_of(cluster, size, file, state), _policy(policy, state)
+    machine = cluster_of(cluster, size, file, state, soft_limits)
+    current = _policy(policy, state)
     jobs = jobs_of(file, hints, state, max(newest or 0, STORED_JOBS))
     limits = {"p99_wait_h": p99_limit, "max_wait_h": longest_limit, "area_wait_h": area_limit}
     results_folder = state.folder
@@ -228,7 +198,7 @@ def tune(
         tuning = policies.tune(
             jobs.tail(newest or len(jobs)),
             work_dir or state.private_folder(results_folder / "tuning"),
-            _with_soft_limits(machine, soft_limits, jobs),
+            machine,
             current,
             state.settings,
             goal=policies.Goal(cast("Objective", OBJECTIVES[objective]), limits, shakes),
@@ -250,44 +220,6 @@ def _policy(name: str | None, state: State) -> policies.Policy:
     if name is None:
         return state.policy()
     return policies.Policy() if name.lower() == "default" else policies.Policy.load(Path(name))
-
-
-def cluster_of(
-    name: str | None, size: int | None, file: Path | None, state: State
-) -> policies.Cluster | None:
-    from scheduler_ext.live_cluster import read_cluster
-
-    if name and size:
-        raise typer.BadParameter("give --size or --cluster, not both")
-    if size:
-        return policies.Cluster(size=size)
-    if name and name.lower() == "live":
-        return read_cluster()
-    if name and not Path(name).exists():
-        raise ingest.WalltimeError(
-            f"cannot read {name}: there is no such cluster file. To pick a cluster's jobs by its "
-            "name, use --cluster-name"
-        )
-    if name:
-        return policies.Cluster.load(Path(name))
-    if file or not shutil.which("scontrol") or state.is_of_another_cluster():
-        return None
-    try:
-        return read_cluster()
-    except ingest.WalltimeError as error:
-        typer.echo(f"Cannot read the running cluster ({error}); going by the jobs alone.", err=True)
-        return None
-
-
-def _with_soft_limits(
-    cluster: policies.Cluster | None, choice: SoftLimits | None, jobs: pd.DataFrame
-) -> policies.Cluster | None:
-    from policies.replay.workload import peak_use
-
-    if not choice:
-        return cluster
-    cluster = cluster or policies.Cluster(size=peak_use(jobs))
-    return cluster.model_copy(update={"soft_limits": choice.value})
 
 
 def _workers(count: int, on_slurm: bool, sbatch: list[str]) -> policies.Workers:

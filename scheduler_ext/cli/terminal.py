@@ -25,8 +25,11 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
-def print_table(headings: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
-    """The first column is left-aligned and the rest right. Cells are text, never markup."""
+def print_table(headings: Iterable[str], rows: Iterable[Iterable[str]], err: bool = False) -> None:
+    """The first column is left-aligned and the rest right. Cells are text, never markup.
+
+    With `err`, it goes to standard error.
+    """
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -37,4 +40,5 @@ def print_table(headings: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
         table.add_column(heading, justify="right" if place else "left", overflow="fold")
     for row in rows:
         table.add_row(*map(Text, row))
-    Console(width=None if sys.stdout.isatty() else 200).print(table)
+    stream = sys.stderr if err else sys.stdout
+    Console(file=stream, width=None if stream.isatty() else 200).print(table)

@@ -4,7 +4,7 @@ import io
 import logging
 import re
 from collections.abc import Callable, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import wraps
 from typing import Concatenate
 
@@ -19,7 +19,7 @@ from matplotlib.axes import Axes  # noqa: E402
 from matplotlib.axis import Axis  # noqa: E402
 from matplotlib.figure import Figure  # noqa: E402
 
-from policies import Tuning  # noqa: E402
+from policies import Agreement, Tuning  # noqa: E402
 from scheduler_ext.report.findings import Stretch  # noqa: E402
 from scheduler_ext.report.gains import Kind  # noqa: E402
 from scheduler_ext.report.waste import SHARE_BINS, TIME_BINS_S, Waste  # noqa: E402
@@ -70,6 +70,12 @@ def _mark_times(axis: Axis) -> None:
     axis.set_minor_locator(ticker.NullLocator())
 
 
+def _mark_dates(axis: Axis, days: float) -> None:
+    axis.set_major_locator(dates.AutoDateLocator(minticks=2, maxticks=6))
+    form = "%b %Y" if days > 180 else "%-d %b" if days > 3 else "%a %R"
+    axis.set_major_formatter(dates.DateFormatter(form))
+
+
 @_chart
 def requested_against_used(axes: Axes, waste: Waste) -> None:
     middles_s = np.sqrt(TIME_BINS_S[1:] * TIME_BINS_S[:-1])
@@ -110,11 +116,7 @@ def risk_over_time(axes: Axes, stretches: Sequence[Stretch], promised: float) ->
     axes.set_xlim(
         moments[0] - 0.02 - np.ptp(moments) / 20, moments[-1] + 0.02 + np.ptp(moments) / 20
     )
-    locator = dates.AutoDateLocator(minticks=2, maxticks=6)
-    axes.xaxis.set_major_locator(locator)
-    days = np.ptp(moments)
-    form = "%b %Y" if days > 180 else "%-d %b" if days > 3 else "%a %R"
-    axes.xaxis.set_major_formatter(dates.DateFormatter(form))
+    _mark_dates(axes.xaxis, np.ptp(moments))
     axes.yaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     axes.legend(loc="upper left", ncols=2)
@@ -139,6 +141,22 @@ def survival_curve(axes: Axes, kind: Kind) -> None:
     axes.set(xlabel="Time since its start", ylabel="Chance of still running")
     axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
     _mark_times(axes.xaxis)
+
+
+@_chart
+def waits_by_week(axes: Axes, agreement: Agreement) -> None:
+    weeks = agreement.weeks
+    first_days = dates.date2num([datetime.fromisoformat(week.name) for week in weeks])
+    edges = np.append(first_days, first_days[-1] + 7)
+    real_h = [week.real_mean_h for week in weeks]
+    replay_h = [week.replay_mean_h for week in weeks]
+    axes.stairs(real_h, edges, fill=True, color=PLAIN, alpha=0.6, label="Real")
+    axes.stairs(replay_h, edges, baseline=None, color=OURS, linewidth=1.5, label="Replay")
+    later_from = dates.date2num(datetime.fromtimestamp(agreement.later_from, UTC))
+    axes.axvline(later_from, color=INK, linewidth=1, linestyle="--")
+    axes.set(ylim=(0, 1.25 * max(*real_h, *replay_h, 0.01)), ylabel="Mean wait, hours")
+    axes.legend(loc="upper left", ncols=2)
+    _mark_dates(axes.xaxis, np.ptp(edges))
 
 
 @_chart

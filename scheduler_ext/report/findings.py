@@ -13,8 +13,8 @@ import policies
 from forecast import Evaluation, Model, Scores, Settings
 from forecast.training import Progress
 from ingest import WalltimeError
-from policies import Cluster, Comparison, Tuning
-from policies.replay.comparison import LEAST_GAIN
+from policies import Cluster, Comparison, ToFit, Tuning
+from policies.replay.verdict import LEAST_GAIN
 from scheduler_ext.background import in_background
 from scheduler_ext.nightly.versions import Version
 from scheduler_ext.report.gains import Kind, find_gains
@@ -71,6 +71,8 @@ class Findings:
     def _of_policy(self) -> str:
         if not (replay := self.comparison) or replay.gain is None:
             return ""
+        if replay.agreement and replay.agreement.doubt:
+            return ", and the replay cannot tell what the scheduling policy would have done"
         off, ours = replay.runs["off"].slowdown, replay.runs["policy"].slowdown
         change = f"the policy would have cut mean slowdown from {off:,.1f} to {ours:,.1f}"
         if replay.helps:
@@ -86,14 +88,14 @@ class Examination:
     It reads the state's settings, policy and last tuning, and writes nothing.
 
     Args:
-        cluster: None: a pool as large as the most that was in use at once.
+        cluster: By default, a twin that is fitted to the newest jobs.
     """
 
     def __init__(
         self,
         jobs: pd.DataFrame,
         state: State,
-        cluster: Cluster | None = None,
+        cluster: Cluster | ToFit = ToFit(),  # noqa: B008 (frozen)
         newest: int = NEWEST_JOBS,
         progress: Progress = lambda done, total: None,
     ) -> None:

@@ -32,7 +32,7 @@ def test_no_job_starts_in_an_outage_and_running_ones_go_on(machine):
 
 def test_a_partial_outage_leaves_its_share_of_the_cpus():
     jobs = table(*[(10, 100, 600, 1)] * 8)
-    cluster = exact_cluster(size=8, outages=[outage(0, 150, usable=0.25)])
+    cluster = exact_cluster(size=8, outages=[outage(0, 150, usable_cpus=2)])
     assert starts(jobs, cluster) == [10, 10, 110, 110, 150, 150, 150, 150]
 
 

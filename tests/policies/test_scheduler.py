@@ -11,7 +11,7 @@ from policies.replay import records
 from policies.replay.loop import advance, next_moment
 from policies.replay.ordering import sort_by
 from policies.replay.simulation import prepare, replay_clairvoyant, replay_unaided, schedule_of
-from policies.replay.workload import lay_out, peak_use
+from policies.replay.workload import lay_out
 from tests.policies.logs import FIRST_COME, NODES, crowded_log, exact_cluster, seeds, starts, table
 
 
@@ -262,10 +262,6 @@ def test_a_request_is_spread_over_as_many_nodes_as_it_needs():
     )
     laid = lay_out(jobs, Cluster(nodes=NODES)).jobs
     assert laid[["nodes", "node_cpus", "node_gpus"]].tolist() == [(3, 7, 0), (3, 7, 0), (1, 1, 0)]
-
-
-def test_peak_use_does_not_count_a_job_with_its_successor():
-    assert peak_use(table((0, 10, 60, 3), (0, 10, 60, 4), (0, 20, 60, 1), start=[0, 10, 0])) == 5
 
 
 def test_a_hopelessly_small_cluster_is_refused_at_once():

@@ -10,19 +10,22 @@ import pandas as pd
 from forecast import Settings
 from policies.policy import Policy
 from policies.replay import simulation
+from policies.replay.agreement import Agreement, measure_agreement
 from policies.replay.cluster import Cluster, Scheduler
 from policies.replay.figures import (
     HOUR_S,
-    NEGLIGIBLE_H,
-    WAIT_LIMITS,
     Figures,
     real_schedule,
     score,
+    size_unit,
     waits_s,
     width_bands,
 )
+from policies.replay.machine_shares import MachineShare, machine_shares
 from policies.replay.simulation import Schedule
-from policies.replay.workload import Workload, lay_out, peak_use
+from policies.replay.verdict import caveats, judge
+from policies.replay.workload import Workload, lay_out
+from policies.twin.fit import ToFit, cluster_for
 
 LABELS = {
     "actual": "Really happened",
@@ -32,14 +35,6 @@ LABELS = {
     "clairvoyant": "Clairvoyant",
 }
 SHAKES = 4
-LEAST_GAIN = 1.1  # of slowdown, to count as help
-FAR = 2.0  # a replay whose mean wait is off by this factor does not describe the real cluster
-WAIT_NAMES = {
-    "mean_wait_h": "mean wait",
-    "p99_wait_h": "p99 wait",
-    "max_wait_h": "longest wait",
-    "area_wait_h": "area-weighted wait",
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +54,8 @@ class Comparison:
     scheduler: Scheduler
     cpus: int
     unit: str  # of `cpus` and the widths: "CPUs", or "nodes" for a pool and a log without CPUs
+    is_twin: bool  # the cluster was fitted to the jobs, wholly or in part
+    agreement: Agreement | None  # None: the log has too few starts
     soft_limits: str
     replays: int  # each figure is a mean over this many
     runs: dict[str, Figures]  # by the keys of LABELS, in that order; some may be absent
@@ -66,6 +63,7 @@ class Comparison:
     grouped_by: str  # "account", or "user" in a log with one account
     winners: tuple[Group, ...]  # by hours of waiting saved in all
     losers: tuple[Group, ...]
+    shares: tuple[MachineShare, ...]  # of every account, the largest first
     gain: float | None  # slowdown without us over slowdown with the policy
     helps: bool
     verdict: str
@@ -76,7 +74,7 @@ class Comparison:
 
 def compare(
     jobs: pd.DataFrame,
-    cluster: Cluster | None = None,
+    cluster: Cluster | ToFit = ToFit(),  # noqa: B008 (frozen)
     policy: Policy | None = Policy(),  # noqa: B008 (frozen)
     settings: Settings = Settings(),  # noqa: B008 (frozen)
     *,
@@ -89,14 +87,14 @@ def compare(
     """Replay a job table. Raises WalltimeError where there is nothing to replay.
 
     Args:
-        cluster: None: one pool, as large as the most that was in use at once.
+        cluster: By default, a twin that is fitted to the replayed jobs.
         policy: None: only the replay without us.
         shakes: More replays with each user's jobs up to a minute later. They reuse the models.
         newest: Replay only so many jobs. The model starts from those before them.
         progress: Called with the work done, and the work in all.
     """
     first = max(len(jobs) - newest, 0) if newest else 0
-    workload = lay_out(jobs[first:], cluster or Cluster(size=peak_use(jobs)), scheduler)
+    workload = lay_out(jobs[first:], cluster_for(jobs[first:], cluster, scheduler), scheduler)
     seeds = range(shakes + 1)
     with ThreadPoolExecutor(simulation.THREADS) as threads:
         started = {
@@ -117,11 +115,11 @@ def compare(
         if real := real_schedule(workload):
             started["actual"] = iter([real])
         schedules = {name: list(started[name]) for name in LABELS if name in started}
-    return _summarise(workload, schedules, size_guessed=cluster is None)
+    return _summarise(workload, schedules, is_twin=isinstance(cluster, ToFit))
 
 
 def _summarise(
-    workload: Workload, schedules: dict[str, list[Schedule]], size_guessed: bool
+    workload: Workload, schedules: dict[str, list[Schedule]], is_twin: bool
 ) -> Comparison:
     table = workload.table
     runs = {
@@ -135,17 +133,15 @@ def _summarise(
         }
     )
     grouped_by = "account" if table.account.nunique() > 1 else "user"
-    owners = _groups(waits_h, table[grouped_by].fillna("(none)")) if "policy" in runs else []
+    owner_names = table[grouped_by].fillna("(none)")
+    owners = []
+    shares = []
+    if "policy" in runs:
+        owners = _groups(waits_h, owner_names)
+        shares = machine_shares(workload, owner_names, schedules["off"], schedules["policy"])
     owners.sort(key=_hours_saved, reverse=True)
-    counts_cpus = workload.cluster.nodes or table[["cpus", "allocated_cpus"]].count().any()
-    unit = "CPUs" if counts_cpus else "nodes"
-    helps, verdict = _verdict(runs)
-    warnings = _warnings(runs)
-    if size_guessed:
-        warnings.append(
-            f"The cluster is taken to be one pool of {workload.cluster.cpus:,} {unit}, "
-            "the most that were in use at once."
-        )
+    agreement = measure_agreement(workload, schedules["off"])
+    helps, verdict = judge(runs, agreement)
     chosen = schedules.get("policy", schedules["off"])[0]
     return Comparison(
         jobs=len(table),
@@ -153,7 +149,9 @@ def _summarise(
         days=float(np.ptp(table.submit) / 86_400),
         scheduler=workload.scheduler,
         cpus=workload.cluster.cpus,
-        unit=unit,
+        unit=size_unit(workload),
+        is_twin=is_twin,
+        agreement=agreement,
         soft_limits=workload.cluster.soft_limits,
         replays=len(schedules["off"]),
         runs=runs,
@@ -161,10 +159,11 @@ def _summarise(
         grouped_by=grouped_by,
         winners=tuple(one for one in owners[:5] if _hours_saved(one) > 0),
         losers=tuple(one for one in owners[::-1][:5] if _hours_saved(one) < 0),
+        shares=tuple(shares),
         gain=runs["off"].slowdown / runs["policy"].slowdown if "policy" in runs else None,
         helps=helps,
         verdict=verdict,
-        warnings=tuple(warnings),
+        warnings=tuple(caveats(runs, agreement, workload.cluster)),
         waits=table[["job_id"]].assign(wait_s=(chosen.start - chosen.submit).astype(np.int64)),
     )
 
@@ -180,47 +179,3 @@ def _groups(waits_h: pd.DataFrame, by: pd.Series) -> list[Group]:
 
 def _hours_saved(group: Group) -> float:
     return group.jobs * (group.mean_wait_h["off"] - group.mean_wait_h["policy"])
-
-
-def _verdict(runs: dict[str, Figures]) -> tuple[bool, str]:
-    off, ours = runs["off"], runs.get("policy")
-    if not ours:
-        return False, f"Without walltime, mean slowdown is {off.slowdown:.1f}."
-    if off.mean_wait_h < NEGLIGIBLE_H:
-        return False, "The policy would not help this cluster: its jobs hardly wait."
-    gain = off.slowdown / ours.slowdown
-    change = f"mean slowdown goes from {off.slowdown:.1f} to {ours.slowdown:.1f}"
-    change += f" and mean wait from {off.mean_wait_h:.2f} h to {ours.mean_wait_h:.2f} h"
-    if gain < LEAST_GAIN:
-        return False, f"The policy would not help this cluster: {change}."
-    harms = []
-    for name, limit in ({"mean_wait_h": LEAST_GAIN} | WAIT_LIMITS).items():
-        before, after = getattr(off, name), getattr(ours, name)
-        if after > limit * before + NEGLIGIBLE_H:
-            harms.append(f"the {WAIT_NAMES[name]} grows from {before:.2f} h to {after:.2f} h")
-    if harms:
-        return False, f"The policy would help at a price: {change}, but {' and '.join(harms)}."
-    return True, f"The policy would help this cluster: {change}."
-
-
-def _warnings(runs: dict[str, Figures]) -> list[str]:
-    warnings = []
-    off, real = runs["off"], runs.get("actual")
-    if not real:
-        warnings.append("The log has no start times, so the replay cannot be checked against it.")
-    else:
-        less, more = sorted((off.mean_wait_h, real.mean_wait_h))
-        if more > FAR * less + NEGLIGIBLE_H:
-            warnings.append(
-                f"The replay is far from the real waits: a mean of {off.mean_wait_h:.2f} h "
-                f"without walltime, against {real.mean_wait_h:.2f} h in the log. Limits, "
-                "reservations, down time or a wrong description of the cluster can cause that. "
-                "Take the gains as a guide only."
-            )
-    if "policy" in runs and runs["requests"].slowdown * LEAST_GAIN < off.slowdown:
-        added = runs["requests"].slowdown / runs["policy"].slowdown
-        if added < LEAST_GAIN:
-            warnings.append(
-                "The model adds little here: ordering by request alone does about as well."
-            )
-    return warnings
