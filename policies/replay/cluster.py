@@ -74,6 +74,8 @@ class Outage(TomlModel):
     usable_cpus: int = Field(default=0, ge=0, le=MAX_SIZE)
     # It hits all CPUs that this partition's jobs compete for. None: each pool.
     partition: str | None = None
+    # The other CPUs did not exist yet, so a wider job is cut to size instead of waiting for them.
+    before_growth: bool = False
 
     @model_validator(mode="after")
     def _check_order(self) -> Self:

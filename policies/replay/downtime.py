@@ -13,21 +13,38 @@ from policies.replay.records import CHANGE, NEVER
 MAINTENANCE_BELOW = 0.5
 
 
-def outage_changes(
-    cluster: Cluster, pool_of_partition: NDArray[np.intp], pool_cpus: NDArray[np.int64]
-) -> Records:
-    """Return the changes in all pools, in order."""
+def outages_by_pool(cluster: Cluster, pool_of_partition: NDArray[np.intp]) -> list[list[Outage]]:
     named = pd.Series([outage.partition or "" for outage in cluster.outages], dtype="category")
     named_pools = pool_of_partition[partition_numbers(cluster, named)]
-    of_pools = []
-    for pool, cpus in enumerate(pool_cpus):
-        outages = [
+    return [
+        [
             outage
             for outage, named_pool in zip(cluster.outages, named_pools, strict=True)
             if outage.partition is None or named_pool == pool
         ]
-        of_pools.append(_changes_of_pool(pool, cpus, outages))
-    return np.sort(np.concatenate(of_pools), order="moment")
+        for pool in range(pool_of_partition.max() + 1)
+    ]
+
+
+def outage_changes(by_pool: list[list[Outage]], pool_cpus: NDArray[np.int64]) -> Records:
+    """Return the changes in all pools, in order."""
+    changes = [
+        _changes_of_pool(pool, pool_cpus[pool], outages) for pool, outages in enumerate(by_pool)
+    ]
+    return np.sort(np.concatenate(changes), order="moment")
+
+
+def sizes_at_submit(
+    laid: Records, by_pool: list[list[Outage]], pool_cpus: NDArray[np.int64]
+) -> NDArray[np.int64]:
+    """Return how large each job's pool had grown when the job was submitted."""
+    sizes = pool_cpus[laid["pool"]]
+    for pool, outages in enumerate(by_pool):
+        for outage in outages:
+            if outage.before_growth:
+                early = (laid["pool"] == pool) & (laid["submit"] < outage.end.timestamp())
+                sizes[early] = sizes[early].clip(max=max(outage.usable_cpus, 1))
+    return sizes
 
 
 def _changes_of_pool(pool: int, cpus: int, outages: list[Outage]) -> Records:
@@ -35,10 +52,13 @@ def _changes_of_pool(pool: int, cpus: int, outages: list[Outage]) -> Records:
     # A first change, before all time, announces the first outage.
     moments = np.unique([-NEVER, *(moment for span in spans for moment in span)])
     usable = np.full(len(moments), cpus)
+    is_maintenance = np.zeros(len(moments), bool)
     for outage, span in zip(outages, spans, strict=True):
         during = slice(*np.searchsorted(moments, span))
         usable[during] = usable[during].clip(max=outage.usable_cpus)
-    maintenance = np.append(moments[usable < MAINTENANCE_BELOW * cpus], NEVER)
+        if outage.usable_cpus < MAINTENANCE_BELOW * cpus and not outage.before_growth:
+            is_maintenance[during] = True
+    maintenance = np.append(moments[is_maintenance], NEVER)
     changes = np.zeros(len(moments), CHANGE)
     changes["moment"] = moments
     changes["pool"] = pool

@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 from ingest import WalltimeError
 from ingest.history.keys import BY_KIND, encode_jobs, hash_keys
 from policies.kernel import YEAR_S, Records
-from policies.replay import placement
+from policies.replay import downtime, placement
 from policies.replay.associations import assign_associations
 from policies.replay.chains import find_chains
 from policies.replay.cluster import Cluster, Partition, Scheduler
-from policies.replay.downtime import outage_changes
 from policies.replay.limits import JobClasses, assign_quotas, max_walls_s, owners_of
 from policies.replay.placement import job_sizes
 from policies.replay.real_use import RealRuns
@@ -72,7 +71,8 @@ def lay_out(jobs: pd.DataFrame, cluster: Cluster, scheduler: Scheduler = "slurm"
     _assign_times(laid, table, max_time_s[laid["partition"]])
     pool_of_partition, pool_cpus = placement.find_pools(cluster, laid["partition"])
     laid["pool"] = pool_of_partition[laid["partition"]]
-    _assign_sizes(laid, table, cluster, pool_cpus)
+    outages = downtime.outages_by_pool(cluster, pool_of_partition)
+    _assign_sizes(laid, table, cluster, downtime.sizes_at_submit(laid, outages, pool_cpus))
     _refuse_overload(laid, table, cluster)
 
     classes = JobClasses(owners)
@@ -99,7 +99,7 @@ def lay_out(jobs: pd.DataFrame, cluster: Cluster, scheduler: Scheduler = "slurm"
         associations=assign_associations(laid, owners, cluster.priority),
         quotas=quotas,
         pool_cpus=pool_cpus,
-        changes=outage_changes(cluster, pool_of_partition, pool_cpus),
+        changes=downtime.outage_changes(outages, pool_cpus),
     )
 
 
@@ -115,13 +115,13 @@ def _assign_times(laid: Records, table: pd.DataFrame, max_time_s: NDArray[np.flo
 
 
 def _assign_sizes(
-    laid: Records, table: pd.DataFrame, cluster: Cluster, pool_cpus: NDArray[np.int64]
+    laid: Records, table: pd.DataFrame, cluster: Cluster, most_cpus: NDArray[np.int64]
 ) -> None:
     laid["size"] = job_sizes(table)
     laid["gpus"] = table.gpus.fillna(0).clip(0, _LARGEST_COUNT)
     laid["memory_mb"] = table.mem_mb.fillna(0).clip(0, _LARGEST_COUNT)
     if cluster.size:
-        laid["cpus"] = np.ceil(np.minimum(laid["size"], pool_cpus[laid["pool"]]))
+        laid["cpus"] = np.ceil(np.minimum(laid["size"], most_cpus))
         laid["nodes"] = table.nodes.fillna(1).clip(1, _LARGEST_COUNT)
     else:
         placement.spread_over_nodes(laid, table, cluster)

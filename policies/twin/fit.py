@@ -133,7 +133,8 @@ def _with_growth(cluster: Cluster, peaks: list[Peak], beginning: float) -> Clust
     for size, peak in zip(sizes_of(cluster), peaks, strict=True):
         sizes.append(size * peak.last / peak.first)
         if peak.grown_at > beginning:
-            outages.append(outage(beginning, peak.grown_at, size, peak.partition))
+            lacking = outage(beginning, peak.grown_at, size, peak.partition)
+            outages.append(lacking.model_copy(update={"before_growth": True}))
     return with_sizes(cluster, sizes).model_copy(update={"outages": tuple(outages)})
 
 

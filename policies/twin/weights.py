@@ -17,6 +17,9 @@ MIXES = (
 )
 # What a partition or a QOS may add. Contests are too few to show finer steps.
 LEVELS = tuple(HEAVIEST * step for step in (0, 1, -1, 2, -2, 4, -4))
+# So large a step decides most contests. It must be right for this share, or it starves jobs that
+# in truth were only a little behind.
+CLEAR_SHARE = 0.75
 ROUNDS = 2
 # A change must win back this many standard deviations of what coin tosses would.
 SIGNIFICANCE = 4
@@ -50,8 +53,10 @@ def fit_weights(contests: Contests, owners: pd.DataFrame) -> Weights:
     for _ in range(ROUNDS):
         for key, side in sides.items():
             options = [lead + (level - LEVELS[levels[key]]) * side for level in LEVELS]
-            levels[key] = _best(options, levels[key])
-            lead = options[levels[key]]
+            level = _best(options, levels[key])
+            if level != levels[key] and _wins(options[level][side != 0]).mean() >= CLEAR_SHARE:
+                levels[key] = level
+                lead = options[level]
         options = [lead - mixes[mix] + other for other in mixes]
         mix = _best(options, mix)
         lead = options[mix]
