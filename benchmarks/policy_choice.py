@@ -36,19 +36,19 @@ SITES = {
         1000,
         20_000_000,
         0,
-        dict(window=2880, resolution=3600, max_job_user=10, max_job_start=100),
+        {"window": 2880, "resolution": 3600, "max_job_user": 10, "max_job_start": 100},
     ),
     "B": (
         20_160,
         250_000,
         1000,
-        dict(window=4320, resolution=180, max_job_test=1500, max_job_user=128),
+        {"window": 4320, "resolution": 180, "max_job_test": 1500, "max_job_user": 128},
     ),
     "C": (
         100_000,
         1_000_000,
         0,
-        dict(window=1440, resolution=300, max_job_user=10, max_job_start=10),
+        {"window": 1440, "resolution": 300, "max_job_user": 10, "max_job_start": 10},
     ),
     "D": (1000, 100_000, 1000, {}),
     "E": (70_000, 140_000, 200_000, {}),
@@ -75,7 +75,11 @@ def at_site(bench, site):
     age, fair_share, size, backfill = SITES[site]
     settings = bench.workload.cluster.model_dump()
     settings["partitions"] = {}
-    settings["priority"] = dict(weight_age=age, weight_fairshare=fair_share, weight_job_size=size)
+    settings["priority"] = {
+        "weight_age": age,
+        "weight_fairshare": fair_share,
+        "weight_job_size": size,
+    }
     settings["backfill"] |= {f"bf_{name}": value for name, value in backfill.items()}
     return replace(bench, workload=lay_out(bench.workload.table, Cluster(**settings)))
 

@@ -12,7 +12,7 @@ from policies.kernel import Records
 
 _OVERRUN_S = 300  # how long it may take to stop a job at its limit
 # Logs have moments in which more seems to run than there is, as when a job's end was lost.
-_TRUSTED_SHARE_OF_TIME = 0.995
+TRUSTED_SHARE_OF_TIME = 0.995
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +39,7 @@ class Use:
             return 0
         lengths_s = np.diff(self.moments[1:]) * (amounts > 0)
         return float(
-            np.quantile(amounts, _TRUSTED_SHARE_OF_TIME, weights=lengths_s, method="inverted_cdf")
+            np.quantile(amounts, TRUSTED_SHARE_OF_TIME, weights=lengths_s, method="inverted_cdf")
         )
 
 

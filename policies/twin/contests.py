@@ -58,9 +58,8 @@ def _pairs(runs: RealRuns, workload: Workload) -> tuple[NDArray[np.intp], NDArra
         }
     )
     shapes = shape.groupby(list(shape)).ngroup().to_numpy()
-    # A job that came behind others of its owner may have waited for those, not for its turn.
-    by_owner = pd.Series(runs.starts).groupby(jobs["user"]).cummax().groupby(jobs["user"])
-    in_line = ~(by_owner.shift().to_numpy() > jobs["eligible"]) & (jobs["after"] == NONE)
+    # A job that waited for its owner's others was in no contest until they had ended.
+    in_line = jobs["after"] == NONE
     in_line &= ~held_by_limits(runs, workload.quotas, runs.starts - HANDOVER_S)
     queued = np.flatnonzero(in_line & (runs.starts > jobs["eligible"]))
     queued = queued[np.lexsort((runs.starts[queued], shapes[queued]))]

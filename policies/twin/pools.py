@@ -4,12 +4,15 @@ import numpy as np
 import pandas as pd
 
 from policies.replay.cluster import MAX_POOLS
-from policies.replay.real_use import RealRuns, Use
+from policies.replay.real_use import TRUSTED_SHARE_OF_TIME, RealRuns, Use
 
-WEEK_S = 7 * 86_400
 FEWEST_JOBS = 100  # of a partition, for anything to be concluded about it
-# Partitions share CPUs if they overfill them less than this share of what chance would give.
-SHARED_BELOW = 0.5
+_MOMENTS = 100_000
+_SHIFTS = 7
+# The two signs that partitions share CPUs. Each sets what they used together beside chance:
+# what they would have used if the jobs of one had come at other times.
+SHARED_BELOW_EXCESS = 0.5  # over the larger one's own peak, as a share of that by chance
+SHARED_ABOVE_TIME = 0.02  # for which chance would have taken them past their joint peak
 
 
 def group_partitions(runs: RealRuns, partitions: pd.Series) -> list[list[str]]:
@@ -28,9 +31,9 @@ def group_partitions(runs: RealRuns, partitions: pd.Series) -> list[list[str]]:
             small.append(name)
             continue
         own = runs.only((partitions == name).to_numpy()).use()
-        overfilling = [_overfilling(use, own) for use in uses]
-        if min(overfilling) < SHARED_BELOW:
-            closest = int(np.argmin(overfilling))
+        evidence = [_evidence_of_sharing(use, own) for use in uses]
+        if max(evidence) > 1:
+            closest = int(np.argmax(evidence))
             pools[closest].append(name)
             uses[closest] = runs.only(partitions.isin(pools[closest]).to_numpy()).use()
         else:
@@ -40,18 +43,21 @@ def group_partitions(runs: RealRuns, partitions: pd.Series) -> list[list[str]]:
     return pools
 
 
-def _overfilling(pool: Use, partition: Use) -> float:
-    """Return how far both together went past the larger one's peak, as a share of chance.
-
-    Chance is what they would have done if the partition's jobs had come at other times.
-    """
-    moments = np.linspace(pool.moments[1], pool.moments[-1], 100_000)
+def _evidence_of_sharing(pool: Use, partition: Use) -> float:
+    """Return the stronger of the two signs, in a scale in which more than 1 is convincing."""
+    moments = np.linspace(pool.moments[1], pool.moments[-1], _MOMENTS)
     ours = pool.at(moments).clip(max=pool.peak())
     theirs = partition.at(moments).clip(max=partition.peak())
-    peak = max(pool.peak(), partition.peak())
+    together = ours + theirs
+    shifts = np.arange(1, _SHIFTS + 1) * _MOMENTS // (_SHIFTS + 1)
+    by_chance = np.array([ours + np.roll(theirs, shift) for shift in shifts])
 
-    def excess(shift: int) -> float:
-        return (ours + np.roll(theirs, shift) - peak).clip(min=0).mean()
-
-    by_chance = np.mean([excess(len(moments) * part // 8) for part in range(1, 8)])
-    return excess(0) / by_chance if by_chance else 0
+    larger_peak = max(pool.peak(), partition.peak())
+    excess = (together - larger_peak).clip(min=0).mean()
+    excess_by_chance = (by_chance - larger_peak).clip(min=0).mean()
+    if not excess:
+        return np.inf
+    time_past_joint_peak = (by_chance > np.quantile(together, TRUSTED_SHARE_OF_TIME)).mean()
+    return max(
+        SHARED_BELOW_EXCESS * excess_by_chance / excess, time_past_joint_peak / SHARED_ABOVE_TIME
+    )

@@ -20,6 +20,9 @@ LEVELS = tuple(HEAVIEST * step for step in (0, 1, -1, 2, -2, 4, -4))
 # So large a step decides most contests. It must be right for this share, or it starves jobs that
 # in truth were only a little behind.
 CLEAR_SHARE = 0.75
+# Where age explains less than a coin would, as when many jobs are held, any noise improves on it.
+# So other weights must be right for this share.
+BETTER_THAN_A_COIN = 0.6
 ROUNDS = 2
 # A change must win back this many standard deviations of what coin tosses would.
 SIGNIFICANCE = 4
@@ -58,8 +61,10 @@ def fit_weights(contests: Contests, owners: pd.DataFrame) -> Weights:
                 levels[key] = level
                 lead = options[level]
         options = [lead - mixes[mix] + other for other in mixes]
-        mix = _best(options, mix)
-        lead = options[mix]
+        best = _best(options, mix)
+        if best != mix and _wins(options[best]).mean() >= BETTER_THAN_A_COIN:
+            mix = best
+            lead = options[mix]
 
     points: dict[str, dict[str, int]] = {"qos": {}, "partition": {}}
     for (column, name), level in levels.items():
@@ -80,6 +85,4 @@ def _best(leads: list[NDArray[np.float64]], current: int) -> int:
     best = int(np.argmax([one.sum() for one in wins]))
     changed = wins[best] != wins[current]
     gained = (wins[best] - wins[current]).sum()
-    # Where the current weights do worse than a coin, mere noise would improve on them.
-    beats_a_coin = wins[best].sum() > len(wins[best]) / 2
-    return best if beats_a_coin and gained > SIGNIFICANCE * math.sqrt(changed.sum()) else current
+    return best if gained > SIGNIFICANCE * math.sqrt(changed.sum()) else current

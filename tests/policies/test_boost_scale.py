@@ -64,3 +64,9 @@ def test_a_replay_counts_only_steps_between_partitions_that_share_nodes():
         return cluster.priority_scale.default_boost()
 
     assert (boost(["a"], ["b"]), boost(["a", "b"])) == (M, 499)
+
+
+def test_a_larger_scale_raises_the_boost_but_never_across_a_qos():
+    policy = Policy(boost_scale=4)
+    assert policy.at_scale(PriorityScale([100, 1000])).max_boost == 4000
+    assert policy.at_scale(PriorityScale([100, 1000], qos_points=[0, 3000])).max_boost == 1899

@@ -142,6 +142,8 @@ def test_only_the_newest_jobs_are_replayed_by_a_model_of_those_before(monkeypatc
 
 def test_it_says_when_it_would_not_help_and_when_it_is_far_from_the_truth():
     jobs = history().jobs[:600]
-    found = compare(jobs.assign(start=jobs.submit + DAY_S), Cluster(size=10**6), Policy(), QUICK)
+    found = compare(jobs.assign(start=jobs.eligible), Cluster(size=10**6), Policy(), QUICK)
     assert not found.helps and "would not help" in found.verdict
+    found = compare(jobs.assign(start=jobs.submit + DAY_S), Cluster(size=10**6), Policy(), QUICK)
+    assert not found.helps and "cannot tell" in found.verdict
     assert "far from the real waits" in found.warnings[0]

@@ -1,4 +1,4 @@
-"""`walltime replay` and `walltime tune`, as an admin calls them."""
+"""`walltime cluster`, `replay` and `tune`, as an admin calls them."""
 
 import json
 import os
@@ -48,7 +48,7 @@ def test_replay_prints_the_comparison(printed_by, log):
     printed = " ".join(printed_by("replay", log, "--shakes=1").split())
     for words in (
         "The policy would", "Really happened", "Without walltime", "Order by request",
-        "Clairvoyant", "by CPUs", "gain most", "the most that were in use at once",
+        "Clairvoyant", "by CPUs", "gain most", "a fitted cluster of", "Share of the machine",
     ):  # fmt: skip
         assert words in printed
 
@@ -57,7 +57,7 @@ def test_a_log_of_one_job_that_counts_only_nodes_is_replayed(printed_by, tmp_pat
     columns = "JobID,User,Submit,Start,End,TimelimitRaw,NNodes"
     (tmp_path / "one.csv").write_text(f"{columns}\n1,[b]ann,{END:.0f},{END:.0f},{END + 9:.0f},5,3")
     printed = " ".join(printed_by("replay", "one.csv").split())
-    assert "hardly wait" in printed and "one pool of 3 nodes" in printed
+    assert "hardly wait" in printed and "a fitted cluster of 3 nodes" in printed
 
 
 def test_the_written_schedule_is_the_one_that_is_scored(printed_by, log):
@@ -79,9 +79,30 @@ def test_a_policy_that_does_nothing_changes_no_wait(printed_by, log, tmp_path):
     assert found["runs"]["policy"] == found["runs"]["off"] and not found["helps"]
 
 
+def test_the_written_cluster_file_is_the_twin_that_a_replay_fits(printed_by, log, tmp_path):
+    summary = printed_by("cluster", log, "--output=twin.toml")
+    assert "The replay agrees with the log" in summary and "Wrote twin.toml" in summary
+    assert printed_by("cluster", log) == (tmp_path / "twin.toml").read_text()
+    options = ("replay", log, "--policy=off", "--shakes=1", "--json")
+    fitted = json.loads(printed_by(*options))
+    from_file = json.loads(printed_by(*options, "--cluster=twin.toml"))
+    assert fitted["runs"] == from_file["runs"]
+    assert fitted["cpus"] == pytest.approx(HISTORY.cpus, rel=0.1)
+    assert json.loads(printed_by("cluster", log, "--json"))["agreement"] == fitted["agreement"]
+
+
+def test_tune_adopts_nothing_on_a_twin_that_is_far_from_the_log(printed_by, tmp_path):
+    jobs = HISTORY.jobs.copy()
+    jobs.loc[1500:, ["start", "end"]] += 86_400
+    write_sacct(jobs.assign(eligible=jobs.submit), log := tmp_path / "held.sacct")
+    found = json.loads(printed_by("tune", log, "--trials=2", "--shakes=1", "--json"))
+    assert "cannot tell" in found["verdict"] and not found["adopted"]
+
+
 def test_wrong_calls_are_refused_before_any_work(printed_by, log):
     assert "not both" in printed_by("replay", log, "--size=4", "--cluster=c.toml", status=2)
     assert "destroy the log" in printed_by("replay", log, "--schedule", log, status=2)
+    assert "destroy the log" in printed_by("cluster", log, "--output", log, status=2)
     assert "NAME=VALUE" in printed_by("tune", log, "--sbatch=short", status=2)
     for arguments, message in (
         (("replay", "--size=4"), "run `walltime ingest`"),

@@ -65,7 +65,14 @@ def jobs_learnt(state):
 
 @pytest.mark.parametrize(
     "line",
-    ["evaluate both", "replay both", "tune both", "report both", "export both out.csv"],
+    [
+        "evaluate both",
+        "cluster both",
+        "replay both",
+        "tune both",
+        "report both",
+        "export both out.csv",
+    ],
 )
 def test_a_file_of_two_clusters_needs_a_name_that_it_holds(run, line):
     assert run(line).err == f"walltime: both holds several clusters: {BOTH}\n"
