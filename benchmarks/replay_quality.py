@@ -1,4 +1,4 @@
-"""What the policy gains on five real logs, as means over five shaken replays.
+"""What the policy gains on five real logs, on one plain pool, as means over five shaken replays.
 
     python benchmarks/replay_quality.py TRACES MODELS [--logs KTH ...] [--schedulers easy ...]
 

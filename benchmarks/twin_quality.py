@@ -37,7 +37,7 @@ def measure(log):
         "mean wait over the real one": runs.off.mean_wait_h / runs.actual.mean_wait_h,
         "the same, later jobs": later["replay_mean_h"] / later["real_mean_h"],
         "p90 over the real one, later jobs": later["replay_p90_h"] / later["real_p90_h"],
-        "cannot tell": bool(found["agreement"]["doubt"]),
+        "cannot tell": bool(found["doubt"]),
         "gain in slowdown": gains.slowdown,
         "gain in mean wait": gains.mean_wait_h,
         "gain in slowdown, by request": runs.off.slowdown / runs.requests.slowdown,

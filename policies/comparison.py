@@ -10,7 +10,7 @@ import pandas as pd
 from forecast import Settings
 from policies.policy import Policy
 from policies.replay import simulation
-from policies.replay.agreement import Agreement, measure_agreement
+from policies.replay.agreement import Agreement, doubt_about, measure_agreement
 from policies.replay.cluster import Cluster, Scheduler
 from policies.replay.figures import (
     HOUR_S,
@@ -23,7 +23,7 @@ from policies.replay.figures import (
 )
 from policies.replay.machine_shares import MachineShare, machine_shares
 from policies.replay.simulation import Schedule
-from policies.replay.verdict import caveats, judge
+from policies.replay.verdict import caveats, judge, unmatched_names
 from policies.replay.workload import Workload, lay_out
 from policies.twin.fit import ToFit, cluster_for
 
@@ -55,7 +55,8 @@ class Comparison:
     cpus: int
     unit: str  # of `cpus` and the widths: "CPUs", or "nodes" for a pool and a log without CPUs
     is_twin: bool  # the cluster was fitted to the jobs, wholly or in part
-    agreement: Agreement | None  # None: the log has too few starts
+    agreement: Agreement | None  # None: the log records no waits
+    doubt: str  # why the replay cannot tell what the policy would gain, or ""
     soft_limits: str
     replays: int  # each figure is a mean over this many
     runs: dict[str, Figures]  # by the keys of LABELS, in that order; some may be absent
@@ -141,7 +142,11 @@ def _summarise(
         shares = machine_shares(workload, owner_names, schedules["off"], schedules["policy"])
     owners.sort(key=_hours_saved, reverse=True)
     agreement = measure_agreement(workload, schedules["off"])
-    helps, verdict = judge(runs, agreement)
+    doubt = doubt_about(agreement, is_twin)
+    helps, verdict = judge(runs, doubt)
+    warnings = caveats(runs, agreement, workload.cluster)
+    if not is_twin:
+        warnings += unmatched_names(workload.cluster, table)
     chosen = schedules.get("policy", schedules["off"])[0]
     return Comparison(
         jobs=len(table),
@@ -152,6 +157,7 @@ def _summarise(
         unit=size_unit(workload),
         is_twin=is_twin,
         agreement=agreement,
+        doubt=doubt,
         soft_limits=workload.cluster.soft_limits,
         replays=len(schedules["off"]),
         runs=runs,
@@ -163,7 +169,7 @@ def _summarise(
         gain=runs["off"].slowdown / runs["policy"].slowdown if "policy" in runs else None,
         helps=helps,
         verdict=verdict,
-        warnings=tuple(caveats(runs, agreement, workload.cluster)),
+        warnings=tuple(warnings),
         waits=table[["job_id"]].assign(wait_s=(chosen.start - chosen.submit).astype(np.int64)),
     )
 

@@ -23,6 +23,13 @@ LARGEST_INTEGER = 2**63 - 1  # as in TOML itself, SQL and our kernels
 # Between these, a change of units or a division leaves a number finite.
 SMALLEST_FLOAT = 1e-100
 LARGEST_FLOAT = 1e100
+# For the faults that pydantic describes in Python's words.
+_TOML_WORDS = {
+    "missing": "must be set",
+    "tuple_type": 'must be a list, such as ["name"], or tables under [[double brackets]]',
+    "model_type": "must be a table of keys, under a [heading] of its own",
+    "timezone_aware": "needs a time zone, as in 2026-03-02T08:00:00Z",
+}
 
 
 def unknown_name(kind: str, name: str, valid: Collection[str]) -> str:
@@ -104,8 +111,8 @@ def _in_words(error: ValidationError) -> str:
         place = ".".join(map(str, fault["loc"])).replace("\0", "\\u0000")
         if fault["type"] == "value_error":
             problem = str(fault["ctx"]["error"])
-        elif fault["type"] == "missing":
-            problem = "must be set"
+        elif fault["type"] in _TOML_WORDS:
+            problem = _TOML_WORDS[fault["type"]]
         else:
             problem = f"{fault['msg']}, not {fault['input']!r:.60}"
         faults.append(f"{place}: {problem}" if place else problem)

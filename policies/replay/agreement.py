@@ -45,10 +45,10 @@ def earlier_count(jobs: int) -> int:
 
 
 def measure_agreement(workload: Workload, replays: Sequence[Schedule]) -> Agreement | None:
-    """Return None if fewer than two jobs have a start in the log."""
+    """Return None if the log records no waits. Readers then give each job its submit as start."""
     rows = np.flatnonzero(workload.table.start.notna())
     earlier = min(earlier_count(len(rows)), len(rows) - 1)
-    if earlier < 1:
+    if earlier < 1 or not (workload.table.start > workload.table.submit).any():
         return None
     jobs = workload.jobs[rows]
     real_s = np.maximum(workload.table.start.to_numpy()[rows] - jobs["eligible"], 0)
@@ -65,8 +65,15 @@ def measure_agreement(workload: Workload, replays: Sequence[Schedule]) -> Agreem
         widths=tuple(_waits(str(name), part) for name, part in waits_h[earlier:].groupby(widths)),
         weeks=tuple(_waits(_day(week), part) for week, part in waits_h.groupby(weeks)),
         later_from=float(jobs["submit"][earlier]),
-        doubt=_doubt(later),
+        doubt=_doubt("the later jobs'", later) or _doubt("the", _waits("all", waits_h)),
     )
+
+
+def doubt_about(agreement: Agreement | None, is_twin: bool) -> str:
+    """Return why a replay's gains cannot be trusted, or ""."""
+    if agreement:
+        return agreement.doubt
+    return "the log records no waits to fit a cluster to, so give its size" if is_twin else ""
 
 
 def _day(moment: int) -> str:
@@ -86,14 +93,14 @@ def _waits(name: str, waits_h: pd.DataFrame) -> Waits:
     )
 
 
-def _doubt(later: Waits) -> str:
+def _doubt(whose: str, waits: Waits) -> str:
     for figure, real_h, replay_h, far in (
-        ("mean", later.real_mean_h, later.replay_mean_h, FAR_IN_MEAN),
-        ("p90", later.real_p90_h, later.replay_p90_h, FAR_IN_P90),
+        ("mean", waits.real_mean_h, waits.replay_mean_h, FAR_IN_MEAN),
+        ("p90", waits.real_p90_h, waits.replay_p90_h, FAR_IN_P90),
     ):
         if max(real_h, replay_h) > far * min(real_h, replay_h) + NEGLIGIBLE_H:
             return (
-                f"the later jobs' {figure} wait is {replay_h:,.2f} h in the replay without "
+                f"{whose} {figure} wait is {replay_h:,.2f} h in the replay without "
                 f"walltime, but {real_h:,.2f} h in the log"
             )
     return ""

@@ -4,13 +4,25 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from policies.kernel import Records
+from ingest import WalltimeError
+from policies.kernel import YEAR_S, Records
 from policies.replay.cluster import Cluster, Outage
 from policies.replay.placement import partition_numbers
 from policies.replay.records import CHANGE, NEVER
 
 # An outage that leaves less than this share may be a maintenance reservation.
 MAINTENANCE_BELOW = 0.5
+
+
+def refuse_endless(cluster: Cluster, last_submit: float) -> None:
+    """Jobs would wait out such an outage, and the replay would follow every minute of it."""
+    for outage in cluster.outages:
+        is_endless = outage.end.timestamp() > last_submit + YEAR_S
+        if is_endless and outage.start.timestamp() <= last_submit and not outage.before_growth:
+            raise WalltimeError(
+                f"an outage ends on {outage.end:%Y-%m-%d}, over a year after the last job was "
+                "submitted: is that the right date?"
+            )
 
 
 def outages_by_pool(cluster: Cluster, pool_of_partition: NDArray[np.intp]) -> list[list[Outage]]:

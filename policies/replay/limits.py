@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from policies.kernel import Records
 from policies.replay.cluster import Limit
-from policies.replay.placement import first_partitions
+from policies.replay.placement import as_setting, first_partitions
 from policies.replay.records import NEVER, QUOTA, Quotas
 
 RESOURCES = ("jobs", "cpus", "nodes", "gpus", "memory_mb")
@@ -22,7 +22,7 @@ def owners_of(jobs: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "partition": first_partitions(jobs),
-            "qos": jobs.qos.fillna("").astype("category"),
+            "qos": as_setting(jobs.qos).astype("category"),
             "account": jobs.account.fillna("").astype("category"),
             "user": jobs.user.fillna(jobs.account).fillna("").astype("category"),
         }

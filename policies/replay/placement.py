@@ -15,9 +15,14 @@ def job_sizes(jobs: pd.DataFrame) -> pd.Series:
     return jobs.cpus.fillna(jobs.allocated_cpus).fillna(jobs.nodes)
 
 
+def as_setting(names: pd.Series) -> pd.Series:
+    """Return names as a cluster file can hold them: never missing, and without NUL."""
+    return names.fillna("").str.replace("\0", "?", regex=False)
+
+
 def first_partitions(jobs: pd.DataFrame) -> pd.Categorical:
     """Return each job's partition: the first where it lists several, and "" where none."""
-    which, listed = pd.factorize(jobs.partition.fillna(""))
+    which, listed = pd.factorize(as_setting(jobs.partition))
     return pd.Categorical([one.partition(",")[0] for one in listed])[which]
 
 

@@ -1,8 +1,12 @@
 """What a comparison of replays says, in words."""
 
+import pandas as pd
+
 from policies.replay.agreement import Agreement
 from policies.replay.cluster import Cluster
 from policies.replay.figures import NEGLIGIBLE_H, WAIT_LIMITS, Figures
+from policies.replay.limits import owners_of
+from policies.toml_model import unknown_name
 
 LEAST_GAIN = 1.1  # of slowdown, to count as help
 WAIT_NAMES = {
@@ -13,13 +17,13 @@ WAIT_NAMES = {
 }
 
 
-def judge(runs: dict[str, Figures], agreement: Agreement | None) -> tuple[bool, str]:
+def judge(runs: dict[str, Figures], doubt: str) -> tuple[bool, str]:
     """Return whether the policy would help, and the verdict."""
     off, ours = runs["off"], runs.get("policy")
     if not ours:
         return False, f"Without walltime, mean slowdown is {off.slowdown:.1f}."
-    if agreement and agreement.doubt:
-        return False, f"The replay cannot tell whether the policy would help: {agreement.doubt}."
+    if doubt:
+        return False, f"The replay cannot tell whether the policy would help: {doubt}."
     if off.mean_wait_h < NEGLIGIBLE_H:
         return False, "The policy would not help this cluster: its jobs hardly wait."
     gain = off.slowdown / ours.slowdown
@@ -37,10 +41,27 @@ def judge(runs: dict[str, Figures], agreement: Agreement | None) -> tuple[bool, 
     return True, f"The policy would help this cluster: {change}."
 
 
+def unmatched_names(cluster: Cluster, jobs: pd.DataFrame) -> list[str]:
+    """Return a warning for each partition or QOS that a cluster file names and no job has."""
+    owners = owners_of(jobs)
+    partitions = [name for pool in cluster.pools for name in pool.partitions]
+    partitions += [name for limit in cluster.limits for name in limit.partitions]
+    partitions += [outage.partition for outage in cluster.outages if outage.partition]
+    qos = [name.lower() for limit in cluster.limits for name in limit.qos]
+    return [
+        f"No job has this name from the cluster file: {unknown_name(kind, name, known)}"
+        for kind, names, known in (
+            ("partition", partitions, set(owners.partition.cat.categories)),
+            ("QOS", qos, set(owners.qos.cat.categories.str.lower())),
+        )
+        for name in sorted(set(names) - known)
+    ]
+
+
 def caveats(runs: dict[str, Figures], agreement: Agreement | None, cluster: Cluster) -> list[str]:
     warnings = []
     if not agreement:
-        warnings.append("The log has too few start times to check the replay against it.")
+        warnings.append("The log records no waits, so the replay cannot be checked against it.")
     elif agreement.doubt:
         warnings.append(
             "The replay is far from the real waits, so its figures do not describe this cluster. "

@@ -71,6 +71,7 @@ def lay_out(jobs: pd.DataFrame, cluster: Cluster, scheduler: Scheduler = "slurm"
     _assign_times(laid, table, max_time_s[laid["partition"]])
     pool_of_partition, pool_cpus = placement.find_pools(cluster, laid["partition"])
     laid["pool"] = pool_of_partition[laid["partition"]]
+    downtime.refuse_endless(cluster, table.submit.max())
     outages = downtime.outages_by_pool(cluster, pool_of_partition)
     _assign_sizes(laid, table, cluster, downtime.sizes_at_submit(laid, outages, pool_cpus))
     _refuse_overload(laid, table, cluster)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
-from policies.replay.agreement import measure_agreement
+from policies.replay.agreement import doubt_about, measure_agreement
 from policies.replay.closed_loop import DAY_S
 from policies.replay.figures import Figures, score, slowdowns, waits_s
 from policies.replay.simulation import Schedule, replay_unaided
@@ -37,7 +37,7 @@ def conclude(
     unaided = [replay_unaided(workload, seed) for seed in seeds]
     off_later = mean_later(unaided)
     agreement = measure_agreement(workload, unaided)
-    doubt = agreement.doubt if agreement else ""
+    doubt = doubt_about(agreement, is_twin)
     old, new = ([bench.replay(one.policy, seed) for seed in seeds] for one in (current, best))
     before, after = mean_later(old), mean_later(new)
     gain = _ratio(getattr(before, goal.objective), getattr(after, goal.objective))

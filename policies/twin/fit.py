@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ingest import WalltimeError
+from policies.kernel import YEAR_S
 from policies.replay.agreement import earlier_count
 from policies.replay.cluster import (
     LONGEST_WINDOW_MINUTES,
@@ -62,7 +63,9 @@ def fit_twin(
     scheduler: Scheduler = "slurm",
 ) -> Twin:
     """Raises WalltimeError if the jobs have no starts and no live cluster is known."""
-    started = jobs[replayable(jobs, scheduler) & jobs.start.notna()].reset_index(drop=True)
+    # A longer wait than this is a wrong submit time, such as 1970.
+    has_wait = jobs.start - jobs.submit <= YEAR_S
+    started = jobs[replayable(jobs, scheduler) & has_wait].reset_index(drop=True)
     if known.live and started.empty:
         twin = Twin(known.live)
     elif known.live:
@@ -131,8 +134,9 @@ def _with_growth(cluster: Cluster, peaks: list[Peak], beginning: float) -> Clust
     sizes = []
     outages = list(cluster.outages)
     for size, peak in zip(sizes_of(cluster), peaks, strict=True):
-        sizes.append(size * peak.last / peak.first)
-        if peak.grown_at > beginning:
+        # A size above the earlier peak shows that the pool was not full then, not that it grew.
+        sizes.append(max(size, min(size, peak.first) * peak.last / peak.first))
+        if sizes[-1] > size and peak.grown_at > beginning:
             lacking = outage(beginning, peak.grown_at, size, peak.partition)
             outages.append(lacking.model_copy(update={"before_growth": True}))
     return with_sizes(cluster, sizes).model_copy(update={"outages": tuple(outages)})

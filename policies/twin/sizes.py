@@ -19,6 +19,7 @@ AIMED_AT = 0.85
 # As shares of the peak use. Waits that it takes another size to explain have another cause.
 SMALLEST = 0.8
 LARGEST = 1.2
+MOST_JOBS_CUT = 0.05  # the share of jobs that may be wider than the fitted size
 # Near a full machine, 1% more CPUs take about 10% off the mean wait. This only sets the steps.
 ELASTICITY = 10
 LONGEST_STEP = 0.06  # so that no replay is far overloaded, and slow
@@ -42,13 +43,19 @@ def with_sizes(cluster: Cluster, sizes: Sequence[float]) -> Cluster:
 def fit_sizes(jobs: pd.DataFrame, at_peak: Cluster, scheduler: Scheduler) -> Cluster:
     """Pools hardly affect each other, so each replay tries a size for all of them."""
     peaks = sizes_of(at_peak)
+    laid = lay_out(jobs, at_peak, scheduler).jobs
+    usual_widths = pd.Series(laid["cpus"]).groupby(laid["pool"]).quantile(1 - MOST_JOBS_CUT)
+    ranges = [
+        (max(SMALLEST * peak, usual_widths.get(pool, 0)), LARGEST * peak)
+        for pool, peak in enumerate(peaks)
+    ]
     errors: list[dict[int, float]] = [{} for _ in peaks]  # for each pool, by size
     sizes = peaks
     for _ in range(MOST_REPLAYS):
         found = _errors(jobs, with_sizes(at_peak, sizes), scheduler)
         for tried, size, error in zip(errors, sizes, found, strict=True):
             tried[size] = error
-        sizes = [_next_size(tried, peak) for tried, peak in zip(errors, peaks, strict=True)]
+        sizes = [_next_size(tried, *allowed) for tried, allowed in zip(errors, ranges, strict=True)]
         if all(size in tried for size, tried in zip(sizes, errors, strict=True)):
             break
     return with_sizes(at_peak, [_closest(tried) for tried in errors])
@@ -66,14 +73,15 @@ def _errors(jobs: pd.DataFrame, cluster: Cluster, scheduler: Scheduler) -> NDArr
         for schedule in (replay_unaided(workload), real)
     )
     ratios = (replayed_h + NEGLIGIBLE_H) / (real_h + NEGLIGIBLE_H)
-    return np.log(ratios / AIMED_AT)
+    hardly_waits = np.maximum(replayed_h, real_h) < NEGLIGIBLE_H
+    return np.where(hardly_waits, 0, np.log(ratios / AIMED_AT))
 
 
 def _closest(errors: dict[int, float]) -> int:
     return min(errors, key=lambda size: abs(errors[size]))
 
 
-def _next_size(errors: dict[int, float], peak: int) -> int:
+def _next_size(errors: dict[int, float], smallest: float, largest: float) -> int:
     closest = _closest(errors)
     if abs(errors[closest]) < CLOSE_ENOUGH:
         return closest
@@ -86,4 +94,4 @@ def _next_size(errors: dict[int, float], peak: int) -> int:
     # Steps grow while they fall short.
     step = np.clip(errors[size] * len(errors) / ELASTICITY, -LONGEST_STEP, LONGEST_STEP) * size
     whole_step = np.sign(step) * np.ceil(abs(step))
-    return round(np.clip(size + whole_step, SMALLEST * peak, LARGEST * peak))
+    return round(np.clip(size + whole_step, smallest, largest))

@@ -38,7 +38,7 @@ def print_twin(twin: Twin, check: TwinCheck, output: Path | None) -> None:
 
 def describe_agreement(agreement: Agreement | None) -> str:
     if not agreement:
-        return "The log has too few start times to check the replay against it."
+        return "The log records no waits, so the replay cannot be checked against it."
     if agreement.doubt:
         return f"A replay cannot tell what this cluster would do: {agreement.doubt}."
     later = agreement.later

@@ -71,7 +71,7 @@ class Findings:
     def _of_policy(self) -> str:
         if not (replay := self.comparison) or replay.gain is None:
             return ""
-        if replay.agreement and replay.agreement.doubt:
+        if replay.doubt:
             return ", and the replay cannot tell what the scheduling policy would have done"
         off, ours = replay.runs["off"].slowdown, replay.runs["policy"].slowdown
         change = f"the policy would have cut mean slowdown from {off:,.1f} to {ours:,.1f}"

@@ -57,7 +57,7 @@ def test_a_log_of_one_job_that_counts_only_nodes_is_replayed(printed_by, tmp_pat
     columns = "JobID,User,Submit,Start,End,TimelimitRaw,NNodes"
     (tmp_path / "one.csv").write_text(f"{columns}\n1,[b]ann,{END:.0f},{END:.0f},{END + 9:.0f},5,3")
     printed = " ".join(printed_by("replay", "one.csv").split())
-    assert "hardly wait" in printed and "a fitted cluster of 3 nodes" in printed
+    assert "records no waits" in printed and "a fitted cluster of 3 nodes" in printed
 
 
 def test_the_written_schedule_is_the_one_that_is_scored(printed_by, log):

@@ -155,6 +155,55 @@ def test_waits_that_nothing_explains_are_not_copied_and_the_verdict_says_so():
     assert "cannot tell" in found.verdict and not found.helps
 
 
+def test_a_misfit_of_the_earlier_jobs_alone_is_doubted_too():
+    jobs = run_on(demand(load=0.1), size=64)
+    jobs.loc[:2000, "start"] += DAY_S
+    found = compare(jobs, Cluster(size=64), None, shakes=0)
+    assert found.agreement.later.real_mean_h < 0.01 and "the mean wait is" in found.doubt
+
+
+def test_a_log_without_waits_gives_a_verdict_only_with_a_size():
+    jobs = demand(count=300, load=0.95, days=5)
+    jobs = jobs.assign(start=jobs.submit, end=jobs.submit + jobs.elapsed_s, state="COMPLETED")
+    assert "give its size" in compare(jobs, settings=QUICK, shakes=0).verdict
+    assert "The policy would" in compare(jobs, Cluster(size=64), settings=QUICK, shakes=0).verdict
+
+
+def test_a_quiet_beginning_does_not_make_the_twin_larger_than_the_machine():
+    then = demand(2, count=1500, days=15, load=0.9)
+    then["submit"] += 45 * DAY_S
+    jobs = job_table(pd.concat([demand(1, count=3000, load=0.1, days=45), then]))
+    assert 60 <= fit_twin(run_on(jobs, size=64)).cluster.size <= 64
+
+
+def test_no_size_is_fitted_that_would_cut_many_jobs():
+    jobs = demand(load=0.05)
+    jobs.loc[::7, "cpus"] = 64
+    jobs = run_on(jobs, size=64)
+    assert fit_twin(jobs.assign(start=jobs.start + DAY_S)).cluster.size == 64
+
+
+def test_a_wrong_submit_time_or_a_nul_in_a_name_changes_no_twin():
+    jobs = demand(count=600, days=9, partition="ab")
+    jobs["submit"] += 10**9
+    jobs = run_on(jobs, size=64)
+    broken = job_table(pd.concat([jobs[:3].assign(submit=0, user=[*"xyz"]), jobs]))
+    assert fit_twin(broken.assign(partition="a\0b")).cluster == fit_twin(jobs).cluster
+
+
+def test_mistakes_in_a_cluster_file_are_named(tmp_path):
+    jobs = run_on(demand(count=30, partition="main", qos="normal"), size=64)
+    endless = Cluster(size=64, outages=[{"start": moment(1), "end": moment(4000)}])
+    with pytest.raises(WalltimeError, match="is that the right date"):
+        compare(jobs, endless, None)
+    mistyped = Cluster(size=64, limits=[{"qos": ["nromal"], "partitions": ["main"], "jobs": 1}])
+    warnings = [one for one in compare(jobs, mistyped, None).warnings if "No job has" in one]
+    assert len(warnings) == 1 and "did you mean 'normal'" in warnings[0]
+    (file := tmp_path / "cluster.toml").write_text("size = 4\n[limits]\njobs = 1")
+    with pytest.raises(WalltimeError, match="double brackets"):
+        Cluster.load(file)
+
+
 def test_what_a_live_slurm_says_is_kept_and_only_events_are_added():
     jobs = run_on(demand(load=0.6), size=64, outages=[{"start": moment(20), "end": moment(23)}])
     live = Cluster(nodes=[{"count": 10, "cpus": 8}], limits=[{"per": "user", "jobs": 99}])
