@@ -18,6 +18,7 @@ from scheduler_ext.time_text import slurm_time
 
 _JOBS, _DAYS, _SEED = 8000, 56, 0
 _HISTORY, _LAST_DAYS, _SCRIPT = "synthetic-history.sacct", "synthetic-last-days.sacct", "job.sh"
+_FAIR_SHARE = "synthetic-fair-share.sacct"
 _NEW_DAYS = 3
 
 
@@ -56,8 +57,14 @@ def tell_story(folder: Path, say: Callable[[str], None], heading: Callable[[str]
     show("What should it ask for, and when would it start?", "suggest", _SCRIPT, "--user", user)
     show("When will a user's jobs start and end?", "jobs", "--user", _user_in_queue(jobs))
     show("The models, with a way back", "models")
-    report = "report", "--size", str(made.cpus), "--output", "report.html"
-    show("Was the advice true, and what would the queue gain under fair share?", *report)
+    heading("\nA queue with fair share")
+    _write_under_fair_share(jobs, made.cpus, made.end, folder / _FAIR_SHARE)
+    say(
+        f"That queue was first come, first served. {_FAIR_SHARE} has the same jobs as the replay "
+        "starts them under ordinary weights: fair share counts ten times as much as age."
+    )
+    report = "report", _FAIR_SHARE, "--size", str(made.cpus), "--output", "report.html"
+    show("Was the advice true, and what would that queue gain?", *report)
     heading(f"\nOpen {(folder / 'report.html').absolute().as_uri()}")
 
 
@@ -88,6 +95,18 @@ def _started(
         except BaseException:
             command.terminate()
             raise
+
+
+def _write_under_fair_share(jobs: pd.DataFrame, cpus: int, until: float, path: Path) -> None:
+    """Write the jobs that would have ended by then on a cluster with the default weights."""
+    from policies import Cluster
+    from policies.replay.simulation import replay_unaided
+    from policies.replay.workload import lay_out
+
+    workload = lay_out(jobs[jobs.end.notna()], Cluster(size=cpus))
+    starts = replay_unaided(workload).start
+    moved = workload.table.assign(start=starts, end=starts + workload.table.elapsed_s)
+    ingest.write_sacct(moved[moved.end <= until], path)
 
 
 def _user_in_queue(jobs: pd.DataFrame) -> str:
