@@ -1,6 +1,6 @@
-"""What the policy gains on five real logs, on one plain pool, as means over five shaken replays.
+"""What the policy gains on five real logs under EASY, as means over five shaken replays.
 
-    python benchmarks/replay_quality.py TRACES MODELS [--logs KTH ...] [--schedulers easy ...]
+    python benchmarks/replay_quality.py TRACES MODELS [--logs KTH ...]
 
 One unshaken replay of each log fits the models, which are kept in the folder MODELS. The scored
 replays borrow each model once the runs that it learned from have happened in them too.
@@ -30,8 +30,7 @@ LOGS = {
 }
 SEEDS = range(1, 6)
 MOST_MODELS = 52
-# By scheduler: the kinds of soft limit that the policy is run with.
-SOFT_LIMITS = {"easy": ("waiting", "running"), "slurm": ("waiting", "off")}
+SOFT_LIMITS = ("waiting", "running")
 
 
 def bench_of(log, traces, models):
@@ -44,28 +43,27 @@ def bench_of(log, traces, models):
     return Bench.load(models / log, "easy")
 
 
-def replays(bench, scheduler, policy):
+def replays(bench, policy):
     """Each way of scheduling, by name, as a function of the seed."""
 
     def workload(**more):
         cluster = Cluster(size=bench.workload.cluster.size, **more)
         jobs = pd.read_parquet(bench.folder / "jobs.parquet")
-        jobs["elapsed_s"] = jobs.elapsed_s.where(jobs.limit_s > 0)  # the jobs that `easy` keeps
-        return lay_out(jobs, cluster, scheduler)
+        return lay_out(jobs, cluster, "easy")
 
     plain = workload()
     yield "without", lambda seed: simulation.replay_unaided(plain, seed)
     yield "by request", lambda seed: simulation.replay_by_requests(plain, policy, seed)
-    for kind in SOFT_LIMITS[scheduler]:
+    for kind in SOFT_LIMITS:
         soft = replace(bench, workload=workload(soft_limits=kind))
         yield f"policy, soft limits {kind}", lambda seed, soft=soft: soft.replay(policy, seed)
     yield "clairvoyant", lambda seed: simulation.replay_clairvoyant(plain, policy, seed)
 
 
-def measure(bench, scheduler, policy, keep):
+def measure(bench, policy, keep):
     workload, rows = bench.workload, {}
     later = slice(len(workload.jobs) // 2, None)
-    for name, replay in replays(bench, scheduler, policy):
+    for name, replay in replays(bench, policy):
         schedules = [replay(seed) for seed in SEEDS]
         whole, half = (
             Figures.mean([score(workload, one, part) for one in schedules])
@@ -74,7 +72,7 @@ def measure(bench, scheduler, policy, keep):
         rows[name] = asdict(whole) | {"later_slowdown": half.slowdown}
         for seed, one in zip(SEEDS, schedules, strict=True) if keep else ():
             waits = workload.table[["job_id"]].assign(wait_s=one.start - one.submit)
-            waits.to_parquet(keep / f"{bench.folder.name}.{scheduler}.{name}.{seed}.parquet")
+            waits.to_parquet(keep / f"{bench.folder.name}.{name}.{seed}.parquet")
     table = pd.DataFrame(rows).T
     gains = table.loc["without"] / table
     return table.assign(gain=gains.slowdown, later_gain=gains.later_slowdown)
@@ -85,21 +83,17 @@ def main():
     parser.add_argument("traces", type=Path)
     parser.add_argument("models", type=Path)
     parser.add_argument("--logs", nargs="+", choices=LOGS, default=LOGS)
-    parser.add_argument("--schedulers", nargs="+", choices=SOFT_LIMITS, default=SOFT_LIMITS)
     parser.add_argument("--policy", type=Path, help="a policy file instead of the default")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="save each job's waits")
     arguments = parser.parse_args()
     policy = Policy.load(arguments.policy) if arguments.policy else Policy()
     arguments.models.mkdir(parents=True, exist_ok=True)
-    gains = {scheduler: [] for scheduler in arguments.schedulers}
+    gains = []
     for log in arguments.logs:
-        bench = bench_of(log, arguments.traces, arguments.models)
-        for scheduler, found in gains.items():
-            table = measure(bench, scheduler, policy, arguments.keep)
-            print(f"{log}, {scheduler}\n{table.round(2).to_string()}\n", flush=True)
-            found.append(np.log(table[["gain", "later_gain"]]))
-    for scheduler, found in gains.items():
-        print(f"Geometric mean, {scheduler}\n{np.exp(sum(found) / len(found)).round(2)}\n")
+        table = measure(bench_of(log, arguments.traces, arguments.models), policy, arguments.keep)
+        print(f"{log}\n{table.round(2).to_string()}\n", flush=True)
+        gains.append(np.log(table[["gain", "later_gain"]]))
+    print(f"Geometric mean\n{np.exp(sum(gains) / len(gains)).round(2)}")
 
 
 if __name__ == "__main__":
