@@ -9,7 +9,7 @@ from typer.main import get_command
 
 from ingest import WalltimeError, synthetic_jobs, write_sacct
 from scheduler_ext.cli import app
-from scheduler_ext.cli.schedules import cluster_of
+from scheduler_ext.cli.machine import cluster_of
 from scheduler_ext.cluster_choice import CLUSTER_VARIABLE
 from scheduler_ext.state import State
 
@@ -220,7 +220,7 @@ def test_the_running_slurm_and_its_decisions_are_not_taken_for_another_clusters(
     assert "controller of 'south'" in run("explain 17 --cluster-name south").err
     state = State()
     state.picked_cluster = "south"
-    assert cluster_of(None, None, None, state) is None
+    assert cluster_of(None, None, None, state).live is None
 
 
 @pytest.mark.slurm
