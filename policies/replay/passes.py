@@ -10,7 +10,7 @@ from policies.replay import nodes
 from policies.replay import pool as pooled
 from policies.replay.planning import planned_end
 from policies.replay.quotas import count_against_limits, is_within_limits
-from policies.replay.records import NONE, Ids, Machine, kernel
+from policies.replay.records import NONE, Ids, Machine, inlined_kernel, kernel
 
 
 @kernel
@@ -112,7 +112,7 @@ def _this_pass(tally: Record, state: Record) -> Record:
     return tally
 
 
-@kernel
+@inlined_kernel
 def _backfill(machine: Machine, queue: Ids, place: int) -> bool:
     """Start the job at this place, unless that would delay one ahead of it.
 

@@ -1,10 +1,10 @@
 """Running limits in the simulator. A quota is what is left of a limit for one user or account."""
 
 from policies.kernel import Record
-from policies.replay.records import Quotas, kernel
+from policies.replay.records import Quotas, inlined_kernel, kernel
 
 
-@kernel
+@inlined_kernel
 def is_within_limits(quotas: Quotas, job: Record) -> bool:
     """Return whether no limit holds the job back.
 

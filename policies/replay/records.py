@@ -10,6 +10,8 @@ from policies.kernel import STANDING_FIELDS, Records
 
 # These kernels allocate nothing. Counting references to their arrays would double the run time.
 kernel = njit(cache=True, nogil=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)
+# For those that run once for each waiting job: a call copies every array's descriptor.
+inlined_kernel = njit(error_model="numpy", _nrt=False, inline="always")
 
 NONE = -1
 NEVER = 1 << 60
