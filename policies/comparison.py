@@ -13,6 +13,7 @@ from policies.replay import simulation
 from policies.replay.agreement import Agreement, doubt_about, measure_agreement
 from policies.replay.cluster import Cluster, Scheduler
 from policies.replay.figures import (
+    DAY_S,
     HOUR_S,
     Figures,
     real_schedule,
@@ -151,7 +152,7 @@ def _summarise(
     return Comparison(
         jobs=len(table),
         left_out=workload.left_out,
-        days=float(np.ptp(table.submit) / 86_400),
+        days=float(np.ptp(table.submit) / DAY_S),
         scheduler=workload.scheduler,
         cpus=workload.cluster.cpus,
         unit=size_unit(workload),

@@ -7,15 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from policies.replay.figures import HOUR_S, NEGLIGIBLE_H, waits_s, width_bands
+from policies.replay.figures import DAY_S, HOUR_S, NEGLIGIBLE_H, real_schedule, waits_s, width_bands
 from policies.replay.simulation import Schedule
 from policies.replay.workload import Workload
 
 EARLIER_SHARE = 0.6  # of the jobs: a twin is fitted and a policy is tuned on these alone
-WEEK_S = 7 * 86_400
+WEEK_S = 7 * DAY_S
 # A replay that is off by more than these factors does not describe the real cluster.
 FAR_IN_MEAN = 2.0
 FAR_IN_P90 = 4.0
+NO_WAITS = "The log records no waits, so the replay cannot be checked against it."
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,14 +49,12 @@ def measure_agreement(workload: Workload, replays: Sequence[Schedule]) -> Agreem
     """Return None if the log records no waits. Readers then give each job its submit as start."""
     rows = np.flatnonzero(workload.table.start.notna())
     earlier = min(earlier_count(len(rows)), len(rows) - 1)
-    if earlier < 1 or not (workload.table.start > workload.table.submit).any():
+    real = real_schedule(workload)
+    if not real or earlier < 1 or not (workload.table.start > workload.table.submit).any():
         return None
     jobs = workload.jobs[rows]
-    real_s = np.maximum(workload.table.start.to_numpy()[rows] - jobs["eligible"], 0)
     # A column for the real waits, and then one for each replay.
-    waits_h = (
-        pd.DataFrame(np.transpose([real_s, *(waits_s(one)[rows] for one in replays)])) / HOUR_S
-    )
+    waits_h = pd.DataFrame(np.transpose([waits_s(one)[rows] for one in (real, *replays)])) / HOUR_S
     later = _waits("later", waits_h[earlier:])
     widths = width_bands(workload).iloc[rows[earlier:]].array
     weeks = jobs["submit"][0] + (jobs["submit"] - jobs["submit"][0]) // WEEK_S * WEEK_S

@@ -19,12 +19,12 @@ from ingest.history.features import FEATURE_COUNT, describe_job
 from ingest.history.keys import BY_EXACT
 from policies.kernel import Record, rate
 from policies.policy import Policy
+from policies.replay.figures import DAY_S, HOUR_S
 from policies.replay.loop import advance, next_moment
 from policies.replay.records import MODEL, NEVER, NONE, REQUESTS, Ids, Replay
 from policies.replay.simulation import THREADS, Schedule, prepare, schedule_of
 from policies.replay.workload import Workload
 
-HOUR_S, DAY_S = 3600, 86_400
 Progress = Callable[[int, int], None]  # steps done, and steps in all
 
 

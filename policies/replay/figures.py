@@ -12,6 +12,7 @@ from policies.replay.simulation import Schedule
 from policies.replay.workload import Workload
 
 HOUR_S = 3600
+DAY_S = 86_400
 NEGLIGIBLE_H = 1 / 60
 # How much the worst waits may grow before that counts as harm.
 WAIT_LIMITS = {"p99_wait_h": 1.25, "max_wait_h": 1.4, "area_wait_h": 1.4}

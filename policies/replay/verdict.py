@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from policies.replay.agreement import Agreement
+from policies.replay.agreement import NO_WAITS, Agreement
 from policies.replay.cluster import Cluster
 from policies.replay.figures import NEGLIGIBLE_H, WAIT_LIMITS, Figures
 from policies.replay.limits import owners_of
@@ -61,7 +61,7 @@ def unmatched_names(cluster: Cluster, jobs: pd.DataFrame) -> list[str]:
 def caveats(runs: dict[str, Figures], agreement: Agreement | None, cluster: Cluster) -> list[str]:
     warnings = []
     if not agreement:
-        warnings.append("The log records no waits, so the replay cannot be checked against it.")
+        warnings.append(NO_WAITS)
     elif agreement.doubt:
         warnings.append(
             "The replay is far from the real waits, so its figures do not describe this cluster. "

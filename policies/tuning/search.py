@@ -20,9 +20,9 @@ from ingest import WalltimeError
 from ingest.history.features import FEATURE_NAMES
 from policies.policy import Policy
 from policies.replay.agreement import EARLIER_SHARE
-from policies.replay.closed_loop import DAY_S, Progress
+from policies.replay.closed_loop import Progress
 from policies.replay.cluster import Cluster, Scheduler
-from policies.replay.figures import Figures, score
+from policies.replay.figures import DAY_S, Figures, score
 from policies.replay.simulation import replay_unaided
 from policies.replay.workload import Workload, lay_out
 from policies.tuning.results import Candidate, Goal, Tuning

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from policies.replay.agreement import doubt_about, measure_agreement
-from policies.replay.closed_loop import DAY_S
-from policies.replay.figures import Figures, score, slowdowns, waits_s
+from policies.replay.figures import DAY_S, Figures, score, slowdowns, waits_s
 from policies.replay.simulation import Schedule, replay_unaided
 from policies.replay.workload import Workload
 from policies.tuning.results import Candidate, Goal, Objective, Tuning

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from policies.replay.cluster import MAX_SIZE, Outage
+from policies.replay.figures import DAY_S, HOUR_S
 from policies.replay.real_use import RealRuns, Use
 from policies.replay.records import NONE
 from policies.twin.peaks import Peak
@@ -23,8 +24,7 @@ class _Sign(NamedTuple):
     quantile: float  # of the use in that time: what is taken to have been usable
 
 
-DAY_S = 86_400
-MACHINE_DOWN = _Sign(share=0.5, shortest_s=3600, quantile=0.5)
+MACHINE_DOWN = _Sign(share=0.5, shortest_s=HOUR_S, quantile=0.5)
 SOME_NODES_DOWN = _Sign(share=0.9, shortest_s=DAY_S, quantile=1)
 FEWEST_WAITING = 2  # users
 

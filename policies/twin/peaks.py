@@ -23,8 +23,9 @@ class Peak:
 
 def find_peak(runs: RealRuns, is_earlier: NDArray[np.bool_], partition: str | None) -> Peak:
     later = runs.only(~is_earlier).use()
-    first = runs.only(is_earlier).use().peak() or later.peak()
-    if later.peak() <= LEAST_GROWTH * first:
+    last = later.peak()
+    first = runs.only(is_earlier).use().peak() or last
+    if last <= LEAST_GROWTH * first:
         return Peak(partition, first, first)
     grown_at = later.moments[np.argmax(later.amounts > LEAST_GROWTH * first)]
-    return Peak(partition, first, later.peak(), grown_at)
+    return Peak(partition, first, last, grown_at)

@@ -46,13 +46,15 @@ def group_partitions(runs: RealRuns, partitions: pd.Series) -> list[list[str]]:
 def _evidence_of_sharing(pool: Use, partition: Use) -> float:
     """Return the stronger of the two signs, in a scale in which more than 1 is convincing."""
     moments = np.linspace(pool.moments[1], pool.moments[-1], _MOMENTS)
-    ours = pool.at(moments).clip(max=pool.peak())
-    theirs = partition.at(moments).clip(max=partition.peak())
+    our_peak = pool.peak()
+    their_peak = partition.peak()
+    ours = pool.at(moments).clip(max=our_peak)
+    theirs = partition.at(moments).clip(max=their_peak)
     together = ours + theirs
     shifts = np.arange(1, _SHIFTS + 1) * _MOMENTS // (_SHIFTS + 1)
     by_chance = np.array([ours + np.roll(theirs, shift) for shift in shifts])
 
-    larger_peak = max(pool.peak(), partition.peak())
+    larger_peak = max(our_peak, their_peak)
     excess = (together - larger_peak).clip(min=0).mean()
     excess_by_chance = (by_chance - larger_peak).clip(min=0).mean()
     if not excess:

@@ -6,7 +6,7 @@ from pathlib import Path
 import typer
 
 from policies import Agreement, Twin
-from policies.replay.agreement import Waits
+from policies.replay.agreement import NO_WAITS, Waits
 from policies.twin.check import TwinCheck
 from scheduler_ext.cli.terminal import print_table
 from scheduler_ext.printable import printable
@@ -38,7 +38,7 @@ def print_twin(twin: Twin, check: TwinCheck, output: Path | None) -> None:
 
 def describe_agreement(agreement: Agreement | None) -> str:
     if not agreement:
-        return "The log records no waits, so the replay cannot be checked against it."
+        return NO_WAITS
     if agreement.doubt:
         return f"A replay cannot tell what this cluster would do: {agreement.doubt}."
     later = agreement.later
