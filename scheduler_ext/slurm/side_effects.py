@@ -11,9 +11,10 @@ from contextlib import suppress
 from ingest import WalltimeError
 from ingest.slurm_command import run_slurm
 from scheduler_ext.slurm.arrays import as_scontrol_takes_it, first_task
-from scheduler_ext.slurm.commands import squeue
+from scheduler_ext.slurm.commands import duration_s, squeue
 from scheduler_ext.slurm.queue import UNFINISHED_STATES, Change, Queue
 from scheduler_ext.slurm.refusals import Refusal
+from scheduler_ext.slurm.site import read_site
 
 # squeue's name for each field that we compare, and scontrol's.
 _SETTABLE = {
@@ -103,4 +104,18 @@ def _differences(before: Mapping[str, str], after: Mapping[str, str]) -> list[st
     """None for a job that has started or ended meanwhile, since that changes its fields too."""
     if before.get("State") != after.get("State"):
         return []
-    return [name for name in before if before[name] != after[name]]
+    changed = [name for name in before if before[name] != after[name]]
+    if "TimeLimit" in changed and _may_have_no_limit(before, after):
+        changed.remove("TimeLimit")
+    return changed
+
+
+def _may_have_no_limit(before: Mapping[str, str], after: Mapping[str, str]) -> bool:
+    """A waiting job without a limit shows the MaxTime of the partition that Slurm tried last.
+
+    That changes by itself. Putting it back would give the job a limit that its owner never set.
+    """
+    if before["State"] != "PENDING":
+        return False
+    site = read_site()
+    return all(site.is_max_time(duration_s(row["TimeLimit"])) for row in (before, after))

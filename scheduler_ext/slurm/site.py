@@ -91,6 +91,10 @@ class Site:
         """Those of a job's partitions that we know."""
         return [self.partitions[name] for name in names.split(",") if name in self.partitions]
 
+    def is_max_time(self, limit_s: float) -> bool:
+        """squeue shows a partition's MaxTime for a waiting job that has no limit."""
+        return any(limit_s == partition.max_s for partition in self.partitions.values())
+
     def has(self, setting: str, word: str) -> bool:
         return word in self.settings.get(setting, "").lower()
 

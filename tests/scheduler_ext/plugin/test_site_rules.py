@@ -100,6 +100,27 @@ def test_what_a_restart_does_to_an_ended_job_is_not_blamed_on_our_update(plugin,
         pytest.skip("this Slurm leaves an ended job's resources as they are")
 
 
+def test_a_job_without_a_limit_is_not_given_the_max_time_that_squeue_shows(plugin, monkeypatch):
+    class SchedulingQueue(CommandQueue):
+        def update(self, changes):
+            plugin.slurm.run("scontrol", "release", job_id)
+            wait_until(lambda: plugin.limits(job_id) != shown, 20)  # tried in its other partition
+            return super().update(changes)
+
+    monkeypatch.setenv("SLURM_CONF", plugin.env["SLURM_CONF"])
+    plugin.configure()
+    plugin.slurm.occupy("-n32", "-t30")
+    job_id = plugin.slurm.sbatch("--hold", "-popen,main")
+    shown = plugin.limits(job_id)
+    updates = CheckedUpdates(SchedulingQueue())
+    updates.send([Change(job_id, site_factor=5)], is_needed=False)
+    assert updates.damage == ""
+    # Only a job without a limit takes on the MaxTime of each partition that it is moved to.
+    for partition, max_time in (("main", "2-00:00:00"), ("open", "UNLIMITED")):
+        plugin.slurm.run("scontrol", "update", f"JobId={job_id}", f"Partition={partition}")
+        assert plugin.limits(job_id) == {max_time}
+
+
 def test_a_trial_is_sent_as_the_services_user_and_needs_no_job_of_its_own(
     plugin, monkeypatch, tmp_path
 ):
