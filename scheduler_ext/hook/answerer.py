@@ -24,7 +24,7 @@ from pathlib import Path
 from ingest import WalltimeError
 from scheduler_ext.hook.advisor import Advisor
 from scheduler_ext.hook.job_probe import probe_question
-from scheduler_ext.hook.protocol import Action, Question, Reply, option_file, read_question
+from scheduler_ext.hook.protocol import Action, Question, Reply, read_question
 from scheduler_ext.journal.spool import Entry, Spool, as_row
 
 STALE_S = 3600  # after this long without a replacement, what a fork knows is of no use
@@ -70,13 +70,6 @@ class Answerers:
             os.close(self._lifeline)
         self._lifeline = held
         self._spools[pid] = spool.path
-
-    def tell_hook(self, time_min_is_soft: bool) -> None:
-        """The hook must know this even while no service answers it."""
-        if time_min_is_soft:
-            option_file(self._path).touch(0o600)
-        else:
-            option_file(self._path).unlink(missing_ok=True)
 
     def spools_in_use(self) -> set[Path]:
         for pid in list(self._spools):

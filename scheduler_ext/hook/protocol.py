@@ -4,7 +4,6 @@ import re
 import socket
 from dataclasses import dataclass
 from enum import StrEnum
-from pathlib import Path
 
 MAX_QUESTION_BYTES = 1 << 19
 MAX_TEXT_BYTES = 16_384
@@ -33,11 +32,6 @@ class Reply:
     def encode(self) -> bytes:
         text = _CONTROL_CHARACTERS.sub("?", self.text).encode(errors="replace")[:MAX_TEXT_BYTES]
         return f"WT1 {self.action} {self.amount:7d} {len(text):5d}\n".encode() + text
-
-
-def option_file(socket_path: Path) -> Path:
-    """An empty file, which exists while Slurm treats TimeMin as a soft limit, or is about to."""
-    return socket_path.with_name(f"{socket_path.name}.soft-limits")
 
 
 def read_question(connection: socket.socket) -> Question:

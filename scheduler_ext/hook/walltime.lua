@@ -11,6 +11,7 @@ local DEADLINE_S = 0.020
 local FAILURES_BEFORE_PAUSE, PAUSE_S = 3, 10
 local MAX_VALUE_BYTES, MAX_TEXT_BYTES, SCRIPT_HEAD_BYTES = 16384, 16384, 4096
 local MAX_COMMENT_BYTES = 1024  -- Slurm refuses a job with a longer one
+local DEFAULT_PARTITION = "*"  -- its name in the option file
 local LONGEST_DELAY_S = 120
 local NO_VAL = 4294967294
 
@@ -93,10 +94,33 @@ local function has_time_min(job)
 end
 
 -- The service keeps this file while time_min_as_soft_limit is on. With that option, backfilling a
--- job that has a TimeMin and no time limit hangs slurmctld.
-local function time_min_is_soft()
+-- job that has a TimeMin and no time limit hangs slurmctld. Returns its text, or nil.
+local function read_option_file()
     local file = io.open(SOCKET .. ".soft-limits")
-    return file ~= nil and file:close()
+    if not file then
+        return nil
+    end
+    local text = file:read("*a")
+    file:close()
+    return text
+end
+
+-- The file lists the QOSes, partitions, accounts and users whose jobs get a limit from Slurm.
+local function is_given_a_limit(job, option_file)
+    local lines = "\n" .. option_file
+    local function lists(kind, names)
+        for name in names:gmatch("[^,]+") do
+            if lines:find("\n" .. kind .. " " .. name .. "\n", 1, true) then
+                return true
+            end
+        end
+        return false
+    end
+    local account = (job.account or job.default_account or ""):lower()
+    return lists("QOS", (job.qos or job.default_qos or "normal"):lower())
+        or lists("partition", job.partition or DEFAULT_PARTITION)
+        or lists("account", account)
+        or lists("user", (job.user_name or "") .. " in " .. account)
 end
 
 local function asks_for(job, wish)
@@ -130,9 +154,12 @@ local function may_set_limit(job, minutes)
 end
 
 local function submit_unanswered(job, question)
-    if job.time_limit == NO_VAL and has_time_min(job) and time_min_is_soft() then
+    local option_file = job.time_limit == NO_VAL and read_option_file()
+    if option_file and has_time_min(job) then
         job.time_min = 0
         say("walltime: --time-min is ignored, since this job has no --time")
+    elseif option_file and not is_given_a_limit(job, option_file) then
+        job.time_min = 0  -- or Slurm would give it one if it has a deadline, which we cannot see
     end
     if asks_for(job, "auto") and not question.wish then  -- an engine may be reading
         say("walltime: walltime=auto left the time limit as it is: the service gave no answer")
@@ -168,7 +195,7 @@ end
 
 local function modify(change, job)
     local gets_no_limit = job.time_limit == NO_VAL and change.time_limit == NO_VAL
-    if gets_no_limit and has_time_min(change) and time_min_is_soft() then
+    if gets_no_limit and has_time_min(change) and read_option_file() then
         change.time_min = 0
         return say("walltime: TimeMin is ignored, since this job has no time limit")
     end

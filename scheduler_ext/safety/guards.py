@@ -42,16 +42,11 @@ def against_soft_limits(site: Site) -> str:
     return ""
 
 
-def may_show_max_time(site: Site, job: QueuedJob) -> bool:
-    """Whether squeue's limit for a waiting job may only stand in for one that it does not have."""
-    return any(job.limit_s == partition.max_s for partition in site.partitions.values())
-
-
 class JobGuard:
     """Judges single jobs.
 
     `waiting` are the jobs that may yet start, with their whole requests. `confirmed` are the ids
-    of those whose limit accounting has confirmed.
+    of those whose limit accounting has confirmed, and `limitless` of those that it says have none.
     """
 
     def __init__(
@@ -61,10 +56,12 @@ class JobGuard:
         waiting: Sequence[QueuedJob],
         now: float,
         confirmed: Set[str] = frozenset(),
+        limitless: Set[str] = frozenset(),
     ) -> None:
         self.site = site
         self.limits = limits
         self._confirmed = confirmed
+        self._limitless = limitless
         self._against_all = against_soft_limits(site)
         self._next_reserved = {
             name: min(
@@ -100,14 +97,18 @@ class JobGuard:
             return "with a deadline, Slurm would cut the job's limit"
         return self.doubt_about_limit(job) or self.overreach(job)
 
+    def lacks_limit(self, job: QueuedJob) -> bool:
+        """Whether it is proven that the job has no finite limit."""
+        return not math.isfinite(job.limit_s) or job.job_id in self._limitless
+
     def doubt_about_limit(self, job: QueuedJob) -> str:
         """Why it is not proven that the job has a finite limit, and will keep it.
 
         Backfilling a job that has a TimeMin and no limit hangs slurmctld.
         """
-        if not math.isfinite(job.limit_s):
+        if self.lacks_limit(job):
             return "the job has no finite time limit"
-        if may_show_max_time(self.site, job) and job.job_id not in self._confirmed:
+        if self.site.is_max_time(job.limit_s) and job.job_id not in self._confirmed:
             return "the job may have no time limit of its own"
         # Slurm fills in such a limit, and takes it away at a requeue or when the QOS is changed.
         for limit in self._limits_on(job):
@@ -138,8 +139,10 @@ class JobGuard:
         return ""
 
     def fills_in_limit(self, job: QueuedJob) -> bool:
-        """Whether a QOS or association gives its time limit to a job that has none."""
-        return any(_amount(job, limit) for limit in self._limits_on(job))
+        """Whether a QOS or association is sure to give its time limit to a job that has none."""
+        return self.site.enforces_limits and any(
+            limit.tres == WALL or job.tres.get(limit.tres) for limit in self._limits_on(job)
+        )
 
     def longest_s(self, job: QueuedJob) -> float:
         """The longest limit that the job's owner could give it now."""

@@ -5,7 +5,6 @@ value in place of the limit and never enforces it, so it would jump the queue, p
 on a job without a limit hang slurmctld.
 """
 
-import math
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -66,7 +65,7 @@ class TimeMinRules:
         if job.is_heterogeneous:  # Slurm still cuts its limit, as its owner expects
             return False
         if job.has_deadline:  # without its TimeMin, Slurm may cancel it as too late
-            return not math.isfinite(job.limit_s) or job.limit_s > self.guard.longest_s(job)
+            return self.guard.lacks_limit(job) or job.limit_s > self.guard.longest_s(job)
         if self.own_values is OwnValues.REPLACED:
             return True
         return bool(self.guard.doubt_about_limit(job) or self.guard.overreach(job))

@@ -94,7 +94,8 @@ class QueueKeeper:
         if is_needed or abs(time.time() - self._limits_read_at) > _LIMITS_S:
             self._limits = read_limits()
             self._limits_read_at = time.time()
-        return look(self._state, self._marks, self._queue, site, self._limits, self._recorded)
+        recorded = self._recorded if is_needed else None
+        return look(self._state, self._marks, self._queue, site, self._limits, recorded)
 
     def _raise_limits(self, view: View, config: Config) -> list[Raise]:
         def against_auto(job: QueuedJob) -> str:

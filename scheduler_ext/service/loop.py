@@ -17,12 +17,12 @@ from scheduler_ext.hook.advisor import Advisor
 from scheduler_ext.hook.answerer import Answerers
 from scheduler_ext.hook.auto import AutoRules
 from scheduler_ext.hook.job_lister import JobLister, Prepared
+from scheduler_ext.hook.option_file import update_option_file
 from scheduler_ext.hook.recent import DAY_S, RecentAdvice, RecentAutoJobs
 from scheduler_ext.jobs.accounted import RecentJobs
 from scheduler_ext.journal.decisions import DecisionLog
 from scheduler_ext.journal.marks import Marks
 from scheduler_ext.live_model import LiveModel, ModelSnapshot
-from scheduler_ext.safety.time_min import OwnValues, own_values
 from scheduler_ext.service.ingest_process import IngestProcess
 from scheduler_ext.service.keeper import QueueKeeper
 from scheduler_ext.service.lock import ServiceLock
@@ -206,7 +206,7 @@ class Service:
         advisor = Advisor(
             state.config, view.guard, self._marks, self._recent_advice, model, auto, jobs
         )
-        self._answerers.tell_hook(own_values(view.site, state.config) is not OwnValues.HARMLESS)
+        update_option_file(state.socket, state.config, view.guard)
         self._answerers.replace(
             advisor, spool_folder, partial(give_back_limits, state, self._marks)
         )

@@ -4,12 +4,12 @@ import time
 from dataclasses import dataclass
 
 from scheduler_ext.journal.marks import Marks
-from scheduler_ext.safety.guards import JobGuard, may_show_max_time, time_min_is_soft
+from scheduler_ext.safety.guards import JobGuard, time_min_is_soft
 from scheduler_ext.service.hard_limits import as_whole_requests
 from scheduler_ext.service.recovery import recover
 from scheduler_ext.slurm.limits import Limits
 from scheduler_ext.slurm.queue import Queue, QueuedJob
-from scheduler_ext.slurm.recorded_limits import RecordedLimits
+from scheduler_ext.slurm.recorded_limits import RecordedLimits, without_limit
 from scheduler_ext.slurm.site import Site
 from scheduler_ext.state import State
 
@@ -44,7 +44,12 @@ def look(
     marks.take_in_spools(state.spool_folder)
     marks.find_auto_jobs(jobs, read_at=now)
     confirmed: set[str] = set()
-    if recorded and time_min_is_soft(site):
-        doubtful = [job for job in jobs if job.waiting and may_show_max_time(site, job)]
-        confirmed = recorded.confirmed(doubtful)
-    return View(now, jobs, JobGuard(site, limits, as_whole_requests(jobs, marks), now, confirmed))
+    limitless: set[str] = set()
+    if recorded:
+        doubtful = [job for job in jobs if job.waiting and site.is_max_time(job.limit_s)]
+        if time_min_is_soft(site):
+            confirmed = recorded.confirmed(doubtful)
+        # Any other job loses its TimeMin to a mere doubt. One with a deadline may depend on it.
+        limitless = without_limit([job for job in doubtful if job.has_deadline and job.time_min])
+    guard = JobGuard(site, limits, as_whole_requests(jobs, marks), now, confirmed, limitless)
+    return View(now, jobs, guard)

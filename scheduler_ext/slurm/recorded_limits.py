@@ -3,8 +3,8 @@
 squeue shows a partition's MaxTime for a job that has no limit. sacct says `Partition_Limit`.
 """
 
+import math
 from collections.abc import Sequence
-from contextlib import suppress
 
 from ingest import WalltimeError
 from scheduler_ext.slurm.commands import JOBS_IN_A_CALL, number, sacct
@@ -19,9 +19,8 @@ class RecordedLimits:
     def confirmed(self, jobs: Sequence[QueuedJob]) -> set[str]:
         """The ids of those jobs whose limit, as squeue shows it, is in accounting too."""
         keys = {(job.family, job.submit) for job in jobs}
-        if unknown := sorted(keys - self._limits_s.keys())[-JOBS_IN_A_CALL:]:
-            with suppress(WalltimeError):
-                self._limits_s |= _ask_sacct([family for family, _ in unknown])
+        unknown = sorted(keys - self._limits_s.keys())
+        self._limits_s |= _ask_sacct([family for family, _ in unknown])
         self._limits_s = {key: self._limits_s[key] for key in keys & self._limits_s.keys()}
         return {
             job.job_id
@@ -30,6 +29,21 @@ class RecordedLimits:
         }
 
 
+def without_limit(jobs: Sequence[QueuedJob]) -> set[str]:
+    """The ids of those jobs that have no limit in accounting.
+
+    It asks afresh each time, since a change to a QOS can give a job a limit or take it away.
+    """
+    recorded_s = _ask_sacct(sorted({job.family for job in jobs}))
+    return {job.job_id for job in jobs if math.isnan(recorded_s.get((job.family, job.submit), 0))}
+
+
 def _ask_sacct(job_ids: Sequence[int]) -> dict[tuple[int, float], float]:
-    rows = sacct(("JobIDRaw", "Submit", "TimelimitRaw"), job_ids)
+    """Limits by id and submit time, with NaN for none. Leaves out what one call does not tell."""
+    if not job_ids:
+        return {}
+    try:
+        rows = list(sacct(("JobIDRaw", "Submit", "TimelimitRaw"), job_ids[-JOBS_IN_A_CALL:]))
+    except WalltimeError:
+        return {}
     return {(int(job_id), number(submit)): 60 * number(minutes) for job_id, submit, minutes in rows}

@@ -21,7 +21,10 @@ SEED = int(os.environ.get("SOAK_SEED") or 0)
 MAX_MINUTES = {"main": 2880, "open": math.inf, "short": 45}
 SHORT_PARTITION = "PartitionName=short Nodes=ALL MaxTime=45"
 MOST_WAITING = 60
-FIELDS = "ArrayJobID", "JobArrayID", "State", "Partition", "TimeLimit", "MinTime", "Comment"
+DEADLINE = "--deadline=now+10days"
+FIELDS = (
+    "ArrayJobID", "JobArrayID", "State", "Partition", "TimeLimit", "MinTime", "EndTime", "Comment",
+)  # fmt: skip
 TELL_END = "echo $((SLURM_JOB_END_TIME - SLURM_JOB_START_TIME)) >>told/$SLURM_JOB_ID"
 
 
@@ -56,6 +59,7 @@ class Soak:
         self.start_at = None  # of a service that is down
         self.undo = None  # of the admin's last change
         self.has_option = True
+        self.is_hook_informed = True
         (self.slurm.work / "told").mkdir(exist_ok=True)
         (self.slurm.work / "told").chmod(0o777)
 
@@ -83,12 +87,15 @@ class Soak:
         if chance() < 0.1:
             user, name, comment = "sbxbob", "secret", "walltime=auto"
             options[0], sleep_s = "-n1", pick([5, 20])
-        elif chance() < 0.1 and (self.has_option or limit):
+        elif chance() < 0.1 and (limit or self.is_hook_informed):
             time_min = pick([2, 5])
             options.append(f"--time-min={time_min}")
         options += [f"-t{limit}"] if limit else []
         options += pick([[]] * 8 + [["--array=1-12"], ["--array=0-8:2%2"], ["--hold"]])
-        options += pick([[]] * 15 + [["--deadline=now+10days"], ["--begin=now+10"]])
+        if limit:
+            options += pick([[]] * 15 + [[DEADLINE], ["--begin=now+10"]])
+        elif self.is_hook_informed:  # Slurm's own TimeMin on such a job would hang slurmctld
+            options += pick([[], [], [DEADLINE]])
         options += [f"-J{name}", f"--comment={comment}", "-o/dev/null"]
         if chance() < 0.03 and not any("array" in option for option in options):
             options += [":", *options]
@@ -120,6 +127,8 @@ class Soak:
         settings = [f"TimeLimit={minutes}", f"Partition={partition}", "JobName=quick2", "Nice=5"]
         settings += ["Deadline=now+10days", "TimeMin=3", "hold", "release", "release", "requeue"]
         setting = self.random.choice(settings)
+        if setting == "TimeMin=3" and not (owned.limit or self.is_hook_informed):
+            return
         command = ("update", f"JobId={job_id}", setting) if "=" in setting else (setting, job_id)
         done = self.slurm.run("scontrol", *command, user=owned.user, check=False)
         if setting.startswith("TimeLimit") and not done.returncode:
@@ -136,8 +145,10 @@ class Soak:
     def admin(self):
         """One change at a time, which the next call undoes."""
         if self.undo:
-            self.slurm.run(*self.undo.split())
-            self.undo = None
+            undo, self.undo = self.undo, None
+            self.slurm.run(*undo.split())
+            if "GrpTRESRunMins" in undo:
+                self.inform_hook()
             return
         qos, main = "sacctmgr -i modify qos normal set", "scontrol update PartitionName=open"
         reserve = "scontrol create reservation Reservation=work Users=root Nodes=n1 Duration=60"
@@ -154,6 +165,19 @@ class Soak:
             ]
         )  # fmt: skip
         self.slurm.run(*do.split())
+        if "GrpTRESRunMins" in do:
+            self.is_hook_informed = False
+
+    def inform_hook(self):
+        """The hook guards jobs without a limit by what the service saw at its last poll.
+
+        docs/rollout.md names the risk that remains until the next one, after the option is turned
+        on or a QOS limit is lifted. So until then, no such job gets a TimeMin or a deadline here.
+        """
+        if self.plugin.process:
+            self.plugin.settle()
+        may_be_lifted = "GrpTRESRunMins" in (self.undo or "")
+        self.is_hook_informed = bool(self.plugin.process) and self.has_option and not may_be_lifted
 
     def restage(self):
         stage = self.random.choice(["soft"] * 6 + ["order", "advise", "shadow"])
@@ -168,8 +192,9 @@ class Soak:
 
     def off(self):
         # A service that is still starting has no lock yet, and systemd would have stopped it.
+        # So wait for its first poll.
         if self.plugin.process:
-            self.plugin.settle()
+            self.inform_hook()
         assert "No waiting job has a value of ours" in self.plugin.walltime("off").stdout
         self.plugin.stop()
         self.start_at = time.monotonic() + self.random.uniform(0, 3)
@@ -194,14 +219,13 @@ class Soak:
         had_option, self.has_option = self.has_option, pick([True] * 5 + [False])
         if had_option and not self.has_option:
             self.off()
-        if self.has_option and not had_option:
-            # Jobs that were given a TimeMin without the option wait for the service to see them.
-            self.slurm.run("scancel", "--state=PENDING", "--partition=open,short", check=False)
         parameters += ["time_min_as_soft_limit"] if self.has_option else []
         if self.undo:
             self.admin()
         lines = f"SchedulerParameters={','.join(parameters)}", PROLOG, SHORT_PARTITION
         self.plugin.load_hook(*lines)
+        if self.has_option != had_option:
+            self.inform_hook()
 
     def check(self):
         began = time.monotonic()
@@ -226,6 +250,9 @@ class Soak:
         if row["time_min"] and not owned.time_min and owned.limit:
             assert job_id.isdecimal(), row
             self.soft_limited.update([job_id] if is_running else [])
+        if is_running and row["EndTime"][0].isdigit():
+            # A job that was backfilled with a TimeMin and no limit ends in the next century.
+            assert row["EndTime"] < "2100", (row, owned)
         if is_running and not owned.time_min:
             assert row["limit"] <= MAX_MINUTES[row["Partition"]], (row, owned)
 
