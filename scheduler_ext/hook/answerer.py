@@ -47,7 +47,11 @@ class Answerers:
         self._spools: dict[int, Path] = {}  # by process id, oldest first
 
     def replace(self, advisor: Advisor, spool_folder: Path, give_back: GiveBack) -> None:
-        """Start a fork, which retires the one before it as soon as it is ready to answer."""
+        """Start a fork, which retires the one before it as soon as it is ready to answer.
+
+        Returns once that one has gone. Our own updates pass through the hook, and the earlier fork
+        would judge them by an earlier stage and earlier marks.
+        """
         listener = self._listening()
         for pid in list(self._spools)[:-2]:
             os.kill(pid, signal.SIGKILL)  # long since retired, so it is stuck
@@ -70,6 +74,7 @@ class Answerers:
             os.close(self._lifeline)
         self._lifeline = held
         self._spools[pid] = spool.path
+        self._wait_for_forks(down_to=1)
 
     def spools_in_use(self) -> set[Path]:
         for pid in list(self._spools):
@@ -84,11 +89,14 @@ class Answerers:
                 self._path.unlink()
             self._listener.close()
         self._retire()
-        deadline = time.monotonic() + _LAST_ANSWER_S
-        while self.spools_in_use() and time.monotonic() < deadline:
-            time.sleep(0.01)
+        self._wait_for_forks(down_to=0)
         for pid in self._spools:
             os.kill(pid, signal.SIGKILL)
+
+    def _wait_for_forks(self, down_to: int) -> None:
+        deadline = time.monotonic() + _LAST_ANSWER_S
+        while len(self.spools_in_use()) > down_to and time.monotonic() < deadline:
+            time.sleep(0.01)
 
     def _retire(self) -> None:
         if self._lifeline is not None:
