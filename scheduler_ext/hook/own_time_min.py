@@ -18,14 +18,8 @@ _POLL_AND_UPDATE_S = 5
 
 def at_submit(job: Submission, config: Config, guard: JobGuard) -> Reply:
     treatment = own_values(guard.site, config)
-    if treatment is OwnValues.HARMLESS:
-        return Reply()
-    # At any stage, since it would hang slurmctld. Also with no --time-min: a TimeMin of 0 keeps
-    # Slurm from giving one of its own to a job that has a deadline.
-    if job.may_have_no_limit and not guard.fills_in_limit(job.as_queued()):
-        text = "walltime: --time-min is ignored, since this job has no --time"
-        return Reply(Action.DROP_TIME_MIN, text=text if job.has_time_min else "")
-    if not job.has_time_min or treatment is OwnValues.LEFT:
+    # The hook has already dropped the TimeMin of a job that Slurm will give no limit.
+    if not job.has_time_min or treatment <= OwnValues.LEFT:
         return Reply()
     lacks_limit = job.may_have_no_limit or not math.isfinite(job.request.limit_s)
     is_unsafe = lacks_limit or guard.overreach(job.as_queued())

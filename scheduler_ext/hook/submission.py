@@ -137,7 +137,7 @@ def resolve(question: Question, site: Site, limits: Limits) -> Submission:
         is_deferred=bool(text("dependency"))
         or number_in(question, "priority") == 0
         or number_in(question, "begin_time") > time.time(),
-        shortest_s=number_in(question, "time_min", 1) * 60,
+        shortest_s=max(number_in(question, "time_min", 0), 1) * 60,
         longest_s=min(max_wall_s, *(one.max_s for one in partitions)),
         is_plain=math.isnan(number_in(question, "het_job_offset")) and not is_cron,
         # The hook cannot read the environment of srun or salloc, where an opt-out may be.

@@ -11,7 +11,6 @@ local DEADLINE_S = 0.020
 local FAILURES_BEFORE_PAUSE, PAUSE_S = 3, 10
 local MAX_VALUE_BYTES, MAX_TEXT_BYTES, SCRIPT_HEAD_BYTES = 16384, 16384, 4096
 local MAX_COMMENT_BYTES = 1024  -- Slurm refuses a job with a longer one
-local DEFAULT_PARTITION = "*"  -- its name in the option file
 local LONGEST_DELAY_S = 120
 local NO_VAL = 4294967294
 
@@ -105,22 +104,46 @@ local function read_option_file()
     return text
 end
 
--- The file lists the QOSes, partitions, accounts and users whose jobs get a limit from Slurm.
+-- The rest of the line that begins with this name, or nil. option_file.py describes the lines.
+local function facts_of(name, option_file)
+    local _, last = option_file:find("\n" .. name .. ":", 1, true)
+    return last and option_file:match("^ ?([^\n]*)", last + 1)
+end
+
+-- Whether Slurm is sure to fill in the time limit of a job that has none.
 local function is_given_a_limit(job, option_file)
-    local lines = "\n" .. option_file
-    local function lists(kind, names)
-        for name in names:gmatch("[^,]+") do
-            if lines:find("\n" .. kind .. " " .. name .. "\n", 1, true) then
-                return true
-            end
-        end
-        return false
-    end
     local account = (job.account or job.default_account or ""):lower()
-    return lists("QOS", (job.qos or job.default_qos or "normal"):lower())
-        or lists("partition", job.partition or DEFAULT_PARTITION)
-        or lists("account", account)
-        or lists("user", (job.user_name or "") .. " in " .. account)
+    local user = "user " .. (job.user_name or "") .. " in " .. account
+    local partitions = job.partition or facts_of("default partition", option_file) or ""
+    local each_has_default = partitions ~= ""
+    for partition in partitions:gmatch("[^,]+") do
+        local of_user = facts_of(user .. " on " .. partition, option_file)
+            or facts_of(user, option_file)
+            or facts_of("other users", option_file)
+            or ""
+        local of_partition = facts_of("partition " .. partition, option_file) or ""
+        local facts = of_user .. of_partition
+        if job.qos then  -- in place of the user's default QOS
+            local of_qos = facts_of("QOS " .. job.qos:lower(), option_file) or ""
+            facts = of_user:match("[^|]*") .. of_qos .. of_partition
+        end
+        if facts:find("%+wall") or (facts:find("%+minutes") and facts:find("%+deny")) then
+            return true
+        end
+        each_has_default = each_has_default and facts:find("%+default") ~= nil
+    end
+    return each_has_default
+end
+
+local function prevent_hang(job)
+    local option_file = job.time_limit == NO_VAL and read_option_file()
+    if not option_file or is_given_a_limit(job, option_file) then
+        return
+    end
+    if has_time_min(job) then
+        say("walltime: --time-min is ignored, since this job has no --time")
+    end
+    job.time_min = 0  -- also if it is unset, or Slurm would give one to a job that has a deadline
 end
 
 local function asks_for(job, wish)
@@ -153,20 +176,8 @@ local function may_set_limit(job, minutes)
         and (job.time_min == NO_VAL or minutes >= job.time_min)
 end
 
-local function submit_unanswered(job, question)
-    local option_file = job.time_limit == NO_VAL and read_option_file()
-    if option_file and has_time_min(job) then
-        job.time_min = 0
-        say("walltime: --time-min is ignored, since this job has no --time")
-    elseif option_file and not is_given_a_limit(job, option_file) then
-        job.time_min = 0  -- or Slurm would give it one if it has a deadline, which we cannot see
-    end
-    if asks_for(job, "auto") and not question.wish then  -- an engine may be reading
-        say("walltime: walltime=auto left the time limit as it is: the service gave no answer")
-    end
-end
-
 local function submit(job)
+    prevent_hang(job)
     local question = { event = "submit" }
     local script = job.script
     if script then  -- Slurm logs a complaint if the environment of any other job is read
@@ -180,7 +191,10 @@ local function submit(job)
     end
     local reply = ask(question)
     if not reply or (reply.action == "time" and not may_set_limit(job, reply.amount)) then
-        return submit_unanswered(job, question)
+        if asks_for(job, "auto") and not question.wish then  -- an engine may be reading
+            say("walltime: walltime=auto left the time limit as it is: the service gave no answer")
+        end
+        return
     end
     say(reply.text)
     if reply.action == "time" then

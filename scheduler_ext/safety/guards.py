@@ -97,16 +97,16 @@ class JobGuard:
             return "with a deadline, Slurm would cut the job's limit"
         return self.doubt_about_limit(job) or self.overreach(job)
 
-    def lacks_limit(self, job: QueuedJob) -> bool:
-        """Whether it is proven that the job has no finite limit."""
-        return not math.isfinite(job.limit_s) or job.job_id in self._limitless
+    def has_no_limit(self, job: QueuedJob) -> bool:
+        """Whether accounting proves that the job has no limit at all, not even UNLIMITED."""
+        return job.job_id in self._limitless
 
     def doubt_about_limit(self, job: QueuedJob) -> str:
         """Why it is not proven that the job has a finite limit, and will keep it.
 
         Backfilling a job that has a TimeMin and no limit hangs slurmctld.
         """
-        if self.lacks_limit(job):
+        if not math.isfinite(job.limit_s):
             return "the job has no finite time limit"
         if self.site.is_max_time(job.limit_s) and job.job_id not in self._confirmed:
             return "the job may have no time limit of its own"
@@ -137,12 +137,6 @@ class JobGuard:
             if used and used > limit.minutes_left:
                 return f"it could get round {limit.name} of {limit.owner}"
         return ""
-
-    def fills_in_limit(self, job: QueuedJob) -> bool:
-        """Whether a QOS or association is sure to give its time limit to a job that has none."""
-        return self.site.enforces_limits and any(
-            limit.tres == WALL or job.tres.get(limit.tres) for limit in self._limits_on(job)
-        )
 
     def longest_s(self, job: QueuedJob) -> float:
         """The longest limit that the job's owner could give it now."""

@@ -5,6 +5,7 @@ value in place of the limit and never enforces it, so it would jump the queue, p
 on a job without a limit hang slurmctld.
 """
 
+import math
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -53,6 +54,9 @@ class TimeMinRules:
 
     def without_ours(self, job: QueuedJob) -> int:
         """The TimeMin of a job that gets no soft limit."""
+        would_hang = self.guard.has_no_limit(job) and not job.is_heterogeneous
+        if would_hang and self.own_values is not OwnValues.HARMLESS:  # even at stage shadow
+            return 0
         owners = self.marks.owners_value(job.family, TIME_MIN, job.time_min)
         is_untouched = owners == job.time_min
         if owners <= 0 or (is_untouched and self.own_values <= OwnValues.LEFT):
@@ -65,7 +69,7 @@ class TimeMinRules:
         if job.is_heterogeneous:  # Slurm still cuts its limit, as its owner expects
             return False
         if job.has_deadline:  # without its TimeMin, Slurm may cancel it as too late
-            return self.guard.lacks_limit(job) or job.limit_s > self.guard.longest_s(job)
+            return not math.isfinite(job.limit_s) or job.limit_s > self.guard.longest_s(job)
         if self.own_values is OwnValues.REPLACED:
             return True
         return bool(self.guard.doubt_about_limit(job) or self.guard.overreach(job))

@@ -92,7 +92,10 @@ class QueueKeeper:
         site = read_site()
         is_needed = config.uses(Stage.ADVISE) or time_min_is_soft(site)
         if is_needed or abs(time.time() - self._limits_read_at) > _LIMITS_S:
-            self._limits = read_limits()
+            before, self._limits = self._limits, read_limits()
+            if before.in_force - self._limits.in_force:
+                # Lifting a MaxWall takes away the time limits that it had filled in.
+                self._recorded = RecordedLimits()
             self._limits_read_at = time.time()
         recorded = self._recorded if is_needed else None
         return look(self._state, self._marks, self._queue, site, self._limits, recorded)

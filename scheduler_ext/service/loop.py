@@ -17,7 +17,7 @@ from scheduler_ext.hook.advisor import Advisor
 from scheduler_ext.hook.answerer import Answerers
 from scheduler_ext.hook.auto import AutoRules
 from scheduler_ext.hook.job_lister import JobLister, Prepared
-from scheduler_ext.hook.option_file import update_option_file
+from scheduler_ext.hook.option_file import OptionFile
 from scheduler_ext.hook.recent import DAY_S, RecentAdvice, RecentAutoJobs
 from scheduler_ext.jobs.accounted import RecentJobs
 from scheduler_ext.journal.decisions import DecisionLog
@@ -119,6 +119,7 @@ class Service:
         self._keeper = QueueKeeper(state, marks, self._model, self._decisions, self._metrics)
         self._ingest = resources.enter_context(closing(IngestProcess(state)))
         self._answerers = resources.enter_context(closing(Answerers(state.socket)))
+        self._option_file = OptionFile(state.socket)
         self._stages = ""
         self._unusable = ""
         self._pruned_at = -math.inf
@@ -206,7 +207,7 @@ class Service:
         advisor = Advisor(
             state.config, view.guard, self._marks, self._recent_advice, model, auto, jobs
         )
-        update_option_file(state.socket, state.config, view.guard)
+        self._option_file.update(state.config, view.site, view.guard.limits)
         self._answerers.replace(
             advisor, spool_folder, partial(give_back_limits, state, self._marks)
         )

@@ -49,7 +49,7 @@ def look(
         doubtful = [job for job in jobs if job.waiting and site.is_max_time(job.limit_s)]
         if time_min_is_soft(site):
             confirmed = recorded.confirmed(doubtful)
-        # Any other job loses its TimeMin to a mere doubt. One with a deadline may depend on it.
-        limitless = without_limit([job for job in doubtful if job.has_deadline and job.time_min])
+        unproven = [job for job in doubtful if job.time_min and job.job_id not in confirmed]
+        limitless = without_limit(unproven)
     guard = JobGuard(site, limits, as_whole_requests(jobs, marks), now, confirmed, limitless)
     return View(now, jobs, guard)

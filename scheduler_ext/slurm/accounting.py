@@ -4,12 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ingest import WalltimeError
+from ingest.slurm_command import TIMEOUT_S
 from scheduler_ext.slurm.commands import run
 
 ROOT = "root"  # the account above all others
 
 _LIMITS_OF_BOTH = (
     "GrpJobs", "GrpTRES", "MaxWall", "GrpTRESMins", "GrpTRESRunMins", "GrpWall", "GrpJobsAccrue",
+    "MaxTRESMins",
 )  # fmt: skip
 _QOS_SETTINGS = (
     *_LIMITS_OF_BOTH, "MaxJobsPerUser", "MaxJobsPerAccount", "MaxTRESPerUser", "MaxTRESPerAccount",
@@ -38,6 +40,8 @@ class Association:
     shares: int | None = 1  # None: Fairshare=parent
     # Only those that are set. MaxJobs and MaxWall are filled in from the accounts above.
     settings: Mapping[str, str] = field(default_factory=dict)
+    qos: tuple[str, ...] = ()  # those that it may use
+    default_qos: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,17 +55,20 @@ class Accounting:
         return {one.account: one.parent for one in self.associations if one.parent and not one.user}
 
 
-def read_accounting(cluster: str) -> Accounting:
+def read_accounting(cluster: str, timeout_s: float = TIMEOUT_S) -> Accounting:
     """Raises WalltimeError if slurmdbd does not answer."""
-    qos_rows = _listed(("Name", "Priority", "Flags", *_QOS_SETTINGS), "qos")
-    names = ("Account", "User", "Partition", "ParentName", "Share", *_ASSOCIATION_SETTINGS)
-    association_rows = _listed(names, "associations", f"Clusters={cluster}")
+    qos_rows = _listed(("Name", "Priority", "Flags", *_QOS_SETTINGS), ["qos"], timeout_s)
+    names = ("Account", "User", "Partition", "ParentName", "Share", "QOS", "DefaultQOS")
+    association_rows = _listed(
+        (*names, *_ASSOCIATION_SETTINGS), ["associations", f"Clusters={cluster}"], timeout_s
+    )
     return Accounting(tuple(map(_qos, qos_rows)), tuple(map(_association, association_rows)))
 
 
-def _listed(fields: Sequence[str], *what: str) -> list[dict[str, str]]:
+def _listed(fields: Sequence[str], what: Sequence[str], timeout_s: float) -> list[dict[str, str]]:
     layout = f"format={','.join(fields)}"
-    listing = run("sacctmgr", "--noheader", "--parsable2", "show", *what, layout)
+    command = "sacctmgr", "--noheader", "--parsable2", "show", *what, layout
+    listing = run(*command, timeout_s=timeout_s)
     rows = [line.split("|") for line in listing.split("\n") if line]
     for row in rows:
         if len(row) != len(fields):
@@ -86,4 +93,6 @@ def _association(row: Mapping[str, str]) -> Association:
         parent=row["ParentName"],
         shares=None if row["Share"] == "parent" else int(row["Share"] or 1),
         settings={name: row[name] for name in _ASSOCIATION_SETTINGS if row[name]},
+        qos=tuple(filter(None, row["QOS"].split(","))),
+        default_qos=row["DefaultQOS"],
     )

@@ -44,6 +44,11 @@ class Limits:
             by_owner.setdefault(limit.owner, []).append(limit)
         return by_owner
 
+    @cached_property
+    def in_force(self) -> frozenset[tuple[str, str, str]]:
+        """Which limits there are, however much is left of each."""
+        return frozenset((limit.owner, limit.name, limit.tres) for limit in self.all)
+
     def on(self, user: str, account: str, qos_names: Iterable[str]) -> list[Limit]:
         """Every limit that may bind a job. Slurm lets some override others; here all count."""
         owners = [f"user {user} in {account}", *(f"QOS {name}" for name in set(qos_names))]

@@ -3,7 +3,6 @@
 squeue shows a partition's MaxTime for a job that has no limit. sacct says `Partition_Limit`.
 """
 
-import math
 from collections.abc import Sequence
 
 from ingest import WalltimeError
@@ -20,7 +19,8 @@ class RecordedLimits:
         """The ids of those jobs whose limit, as squeue shows it, is in accounting too."""
         keys = {(job.family, job.submit) for job in jobs}
         unknown = sorted(keys - self._limits_s.keys())
-        self._limits_s |= _ask_sacct([family for family, _ in unknown])
+        for key, minutes in _ask_sacct([family for family, _ in unknown]).items():
+            self._limits_s[key] = 60 * number(minutes)
         self._limits_s = {key: self._limits_s[key] for key in keys & self._limits_s.keys()}
         return {
             job.job_id
@@ -34,16 +34,18 @@ def without_limit(jobs: Sequence[QueuedJob]) -> set[str]:
 
     It asks afresh each time, since a change to a QOS can give a job a limit or take it away.
     """
-    recorded_s = _ask_sacct(sorted({job.family for job in jobs}))
-    return {job.job_id for job in jobs if math.isnan(recorded_s.get((job.family, job.submit), 0))}
+    recorded = _ask_sacct(sorted({job.family for job in jobs}))
+    return {
+        job.job_id for job in jobs if recorded.get((job.family, job.submit)) == "Partition_Limit"
+    }
 
 
-def _ask_sacct(job_ids: Sequence[int]) -> dict[tuple[int, float], float]:
-    """Limits by id and submit time, with NaN for none. Leaves out what one call does not tell."""
+def _ask_sacct(job_ids: Sequence[int]) -> dict[tuple[int, float], str]:
+    """TimelimitRaw by id and submit time. It leaves out what one call does not tell."""
     if not job_ids:
         return {}
     try:
         rows = list(sacct(("JobIDRaw", "Submit", "TimelimitRaw"), job_ids[-JOBS_IN_A_CALL:]))
     except WalltimeError:
         return {}
-    return {(int(job_id), number(submit)): 60 * number(minutes) for job_id, submit, minutes in rows}
+    return {(int(job_id), number(submit)): minutes for job_id, submit, minutes in rows}

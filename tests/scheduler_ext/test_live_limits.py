@@ -160,6 +160,6 @@ def test_ten_thousand_associations_make_a_small_file(tmp_path):
 
 
 def test_a_listing_of_another_shape_is_refused(monkeypatch):
-    monkeypatch.setattr(accounting, "run", lambda *command: "normal|0\n")
+    monkeypatch.setattr(accounting, "run", lambda *command, timeout_s: "normal|0\n")
     with pytest.raises(WalltimeError, match="sacctmgr listed 2 fields"):
         read_accounting("sandbox")

@@ -111,6 +111,7 @@ class Soak:
         if not done.returncode:
             lowest = min(limit or 0, time_min or math.inf)
             self.owned[done.stdout.strip()] = Owned(user, comment, limit, time_min, lowest)
+            self.seen["with a deadline and no --time"] += DEADLINE in options and not limit
 
     def some_job(self, *states):
         if rows := [row for row in self.rows if row["State"] in states]:
@@ -145,10 +146,8 @@ class Soak:
     def admin(self):
         """One change at a time, which the next call undoes."""
         if self.undo:
-            undo, self.undo = self.undo, None
-            self.slurm.run(*undo.split())
-            if "GrpTRESRunMins" in undo:
-                self.inform_hook()
+            self.slurm.run(*self.undo.split())
+            self.undo = None
             return
         qos, main = "sacctmgr -i modify qos normal set", "scontrol update PartitionName=open"
         reserve = "scontrol create reservation Reservation=work Users=root Nodes=n1 Duration=60"
@@ -165,19 +164,16 @@ class Soak:
             ]
         )  # fmt: skip
         self.slurm.run(*do.split())
-        if "GrpTRESRunMins" in do:
-            self.is_hook_informed = False
 
     def inform_hook(self):
         """The hook guards jobs without a limit by what the service saw at its last poll.
 
         docs/rollout.md names the risk that remains until the next one, after the option is turned
-        on or a QOS limit is lifted. So until then, no such job gets a TimeMin or a deadline here.
+        on or a DefaultTime is gone. So until then, no such job gets a TimeMin or a deadline here.
         """
         if self.plugin.process:
             self.plugin.settle()
-        may_be_lifted = "GrpTRESRunMins" in (self.undo or "")
-        self.is_hook_informed = bool(self.plugin.process) and self.has_option and not may_be_lifted
+        self.is_hook_informed = bool(self.plugin.process) and self.has_option
 
     def restage(self):
         stage = self.random.choice(["soft"] * 6 + ["order", "advise", "shadow"])
@@ -203,8 +199,7 @@ class Soak:
         for row in self.rows:
             owned = self.owned[row["ArrayJobID"]]
             if row["State"] == "PENDING" and not owned.time_min:
-                # Slurm itself gives a TimeMin to a job that has a deadline and no --time.
-                assert row["time_min"] in ((0,) if owned.limit else (0, 1)), row
+                assert not row["time_min"], row
             if owned.is_auto and row["State"] in ("PENDING", "RUNNING"):
                 # Its owner may have moved it to a shorter partition just before it started.
                 allowed = MAX_MINUTES[row["Partition"]] if row["State"] == "RUNNING" else math.inf
@@ -224,8 +219,7 @@ class Soak:
             self.admin()
         lines = f"SchedulerParameters={','.join(parameters)}", PROLOG, SHORT_PARTITION
         self.plugin.load_hook(*lines)
-        if self.has_option != had_option:
-            self.inform_hook()
+        self.inform_hook()
 
     def check(self):
         began = time.monotonic()
