@@ -9,6 +9,7 @@ deadline. So the file says what Slurm goes by, for partitions, QOSes and users:
 
     default partition: main
     partition main: +default
+    any partition:
     QOS long: +wall +deny
     other users: | +wall +deny
     user alice in lab: +minutes | +wall +deny
@@ -46,7 +47,7 @@ _log = logging.getLogger("walltime")
 class OptionFile:
     def __init__(self, socket_path: Path) -> None:
         self._path = socket_path.with_name(f"{socket_path.name}.soft-limits")
-        self._accounting = Accounting()
+        self._accounting: Accounting | None = None
         self._read_under: tuple | None = None
         self._next_read_at = -math.inf
 
@@ -54,15 +55,18 @@ class OptionFile:
         if own_values(site, config) is OwnValues.HARMLESS:
             self._path.unlink(missing_ok=True)
             return
-        accounting = Accounting()
+        accounting: Accounting | None = Accounting()
         lacks_default = any(math.isnan(one.default_s) for one in site.partitions.values())
         if lacks_default and site.enforces_limits and limits.all:
             accounting = self._recent_accounting(config, site, limits)
-        content = "".join(f"\n{line}" for line in option_lines(site, accounting)).encode()
+        if accounting is None and self._path.exists():
+            return  # slurmdbd has not answered yet, so what an earlier service wrote is better
+        lines = option_lines(site, accounting or Accounting())
+        content = "".join(f"\n{line}" for line in lines).encode(errors="surrogateescape")
         if not self._path.exists() or self._path.read_bytes() != content:
             write_atomically(self._path, content)
 
-    def _recent_accounting(self, config: Config, site: Site, limits: Limits) -> Accounting:
+    def _recent_accounting(self, config: Config, site: Site, limits: Limits) -> Accounting | None:
         """Listing every association is work for slurmdbd, so it is not done at each poll."""
         now = time.monotonic()
         if (config, limits.in_force) != self._read_under or now >= self._next_read_at:
@@ -78,15 +82,24 @@ class OptionFile:
 
 def option_lines(site: Site, accounting: Accounting) -> Iterator[str]:
     of_qos = {qos.name: _facts_of_qos(qos) for qos in accounting.qos}
-    yield f"default partition: {site.default_partition}"
-    for partition in site.partitions.values():
-        facts = set(of_qos.get(partition.qos, ()))
-        if not math.isnan(partition.default_s):
-            facts.add("+default")
-        yield f"partition {partition.name}: {_as_text(facts)}"
+    yield from _lines_of_partitions(site, of_qos)
     for name, facts in of_qos.items():
         yield f"QOS {name}: {_as_text(facts)}"
     yield from _lines_of_users(accounting, of_qos)
+
+
+def _lines_of_partitions(site: Site, of_qos: Mapping[str, Set[str]]) -> Iterator[str]:
+    facts = {}
+    for name, partition in site.partitions.items():
+        facts[name] = set(of_qos.get(partition.qos, ()))
+        if not math.isnan(partition.default_s):
+            facts[name].add("+default")
+    of_all = set.intersection(*facts.values()) if facts else set()
+    yield f"default partition: {site.default_partition}"
+    yield f"any partition: {_as_text(of_all)}"
+    for name, partition in site.partitions.items():
+        # Slurm may send a job to the Alternate partition, and on from there.
+        yield f"partition {name}: {_as_text(of_all if partition.has_alternate else facts[name])}"
 
 
 def _lines_of_users(accounting: Accounting, of_qos: Mapping[str, Set[str]]) -> Iterator[str]:

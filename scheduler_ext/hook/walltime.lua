@@ -115,13 +115,15 @@ local function is_given_a_limit(job, option_file)
     local account = (job.account or job.default_account or ""):lower()
     local user = "user " .. (job.user_name or "") .. " in " .. account
     local partitions = job.partition or facts_of("default partition", option_file) or ""
+    local is_moved = job.reservation and not job.partition  -- to the reservation's partition
     local each_has_default = partitions ~= ""
     for partition in partitions:gmatch("[^,]+") do
         local of_user = facts_of(user .. " on " .. partition, option_file)
             or facts_of(user, option_file)
             or facts_of("other users", option_file)
             or ""
-        local of_partition = facts_of("partition " .. partition, option_file) or ""
+        local place = is_moved and "any partition" or "partition " .. partition
+        local of_partition = facts_of(place, option_file) or ""
         local facts = of_user .. of_partition
         if job.qos then  -- in place of the user's default QOS
             local of_qos = facts_of("QOS " .. job.qos:lower(), option_file) or ""

@@ -11,7 +11,7 @@ from scheduler_ext.journal.decisions import LIMIT_RAISED, SUBMIT_LAG_S, Decision
 from scheduler_ext.journal.marks import IN_FLIGHT_S, Marks
 from scheduler_ext.live_model import LiveModel
 from scheduler_ext.safety.guards import against_boosts, time_min_is_soft
-from scheduler_ext.safety.time_min import TimeMinRules, own_values
+from scheduler_ext.safety.time_min import OwnValues, TimeMinRules, own_values
 from scheduler_ext.service.hard_limits import Raise, auto_raises, cuts_by_slurm
 from scheduler_ext.service.metrics import Metrics
 from scheduler_ext.service.pauses import Pause
@@ -97,7 +97,7 @@ class QueueKeeper:
                 # Lifting a MaxWall takes away the time limits that it had filled in.
                 self._recorded = RecordedLimits()
             self._limits_read_at = time.time()
-        recorded = self._recorded if is_needed else None
+        recorded = None if own_values(site, config) is OwnValues.HARMLESS else self._recorded
         return look(self._state, self._marks, self._queue, site, self._limits, recorded)
 
     def _raise_limits(self, view: View, config: Config) -> list[Raise]:

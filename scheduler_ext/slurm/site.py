@@ -32,6 +32,7 @@ class Partition:
     max_mem_per_node: float = math.nan
     priority_factor: int = 1
     priority_tier: int = 1
+    has_alternate: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -166,6 +167,7 @@ def _partition(
         max_mem_per_node=memory("Max")[1],
         priority_factor=int(fields["PriorityJobFactor"]),
         priority_tier=int(fields["PriorityTier"]),
+        has_alternate="Alternate" in fields,
     )
 
 

@@ -14,9 +14,10 @@ DEADLINE = "--deadline=now+1day"
 ADD_CAPPED = "add qos capped MaxWall=2-0", "delete qos capped"
 # Each is a command of sacctmgr's, and the one that undoes it.
 DENY = "modify qos normal set Flags=DenyOnLimit", "modify qos normal set Flags-=DenyOnLimit"
-ONLY_CAPPED = "modify user sbxalice set QOS=capped", "modify user sbxalice set QOS=normal"
-MAY_USE_CAPPED = "modify user sbxalice set QOS+=capped", "modify user sbxalice set QOS=normal"
-MAY_USE_FREE = "modify user sbxalice set QOS+=free", "modify user sbxalice set QOS=normal"
+INHERIT = "modify user sbxalice set QOS="
+ONLY_CAPPED = "modify user sbxalice set QOS=capped", INHERIT
+MAY_USE_CAPPED = "modify user sbxalice set QOS+=capped", INHERIT
+MAY_USE_FREE = "modify user sbxalice set QOS+=free", INHERIT
 
 
 def setting(owner, name, value="2880"):
@@ -98,6 +99,20 @@ def test_the_max_wall_of_a_partitions_qos_does(soft):
         assert_guarded(soft, True, "-pcapped")
         assert_guarded(soft, True)
         assert_guarded(soft, False, "-popen")
+
+
+def test_the_default_partitions_default_time_is_not_counted_on_in_a_reservation(soft):
+    reserve = "scontrol create reservation Reservation=r Users=sbxalice PartitionName=open"
+    reserve += " Nodes=n1 StartTime=now Duration=UNLIMITED Flags=IGNORE_JOBS"
+    with soft.slurm.changed(reserve, "scontrol delete Reservation=r"), accounting(soft):
+        assert_guarded(soft, False, "--reservation=r")
+
+
+def test_nor_where_slurm_sends_the_job_to_an_alternate_partition(soft):
+    closed = "PartitionName=closed Nodes=ALL DefaultTime=10 State=INACTIVE Alternate=open"
+    with soft.slurm_conf(*soft.slurm.extra[1:], closed), accounting(soft):
+        soft.settle()
+        assert_guarded(soft, False, "-pclosed")
 
 
 def test_an_owners_time_min_stays_only_where_each_partition_has_a_default_time(soft):

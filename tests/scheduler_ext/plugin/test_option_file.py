@@ -38,7 +38,7 @@ def told(tmp_path):
     def update(site, limits):
         file.update(Config(), site, limits)
         path = tmp_path / "hook.sock.soft-limits"
-        return path.read_text() if path.exists() else None
+        return path.read_text(errors="surrogateescape") if path.exists() else None
 
     return update
 
@@ -62,6 +62,22 @@ def test_what_it_last_said_stands_while_it_does_not_answer(told, sacctmgr):
     sacctmgr.side_effect = WalltimeError("sacctmgr failed")
     assert told(SITE, max_wall_of("QOS long", "account lab")) == before
     assert sacctmgr.call_count == 2
+
+
+def test_so_does_what_an_earlier_service_wrote(told, sacctmgr, tmp_path):
+    (tmp_path / "hook.sock.soft-limits").write_text("\nQOS long: +wall")
+    sacctmgr.side_effect = WalltimeError("sacctmgr failed")
+    assert told(SITE, max_wall_of("QOS long")) == "\nQOS long: +wall"
+
+
+def test_without_either_the_hook_still_learns_of_the_option(told, sacctmgr):
+    sacctmgr.side_effect = WalltimeError("sacctmgr failed")
+    assert "partition open:" in told(SITE, max_wall_of("QOS long"))
+
+
+def test_a_partitions_name_need_not_be_utf_8(told, sacctmgr):
+    name = b"caf\xe9".decode(errors="surrogateescape")
+    assert f"partition {name}:" in told(Site(SETTINGS, {name: Partition(name)}), Limits())
 
 
 def test_only_users_who_differ_from_most_have_a_line():
