@@ -123,9 +123,10 @@ def test_a_waiting_job_has_the_rule_that_its_submit_line_names(slurm, store):
 
 
 def test_a_job_on_two_nodes_has_usage_only_if_its_steps_reached_both(slurm, store):
+    # In whole seconds, `srun hostname` may count as two or three. That must be a small part.
     job_ids = [
         slurm.sbatch("-t5", "-N2", command=command)
-        for command in ("sleep 4", "srun hostname; sleep 25", "srun sleep 4")
+        for command in ("sleep 4", "srun hostname; sleep 60", "srun sleep 4")
     ]
     for job_id in job_ids:
         slurm.wait_for_accounting(job_id)
