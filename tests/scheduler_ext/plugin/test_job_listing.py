@@ -60,6 +60,7 @@ class Service:
     def __init__(self, state, log):
         self.state = state
         self.log = log
+        self.config = Config()
         self.marks = Marks(state.marks_file)
         self.model = LiveModel(state, log)
         self.recent = RecentJobs(state)
@@ -76,7 +77,7 @@ class Service:
         model = self.model.snapshot()
         if self.prepared is not None:
             jobs.forecast_ahead(self.prepared, self.recent.revisions, model, guard, self.marks)
-        advisor = Advisor(Config(), guard, self.marks, RecentAdvice(), model, auto, jobs)
+        advisor = Advisor(self.config, guard, self.marks, RecentAdvice(), model, auto, jobs)
         return advisor.answer({"event": "submit"} | question, NOW)
 
     def ask(self, queue, job_id="", site=SITE):
@@ -413,14 +414,13 @@ def test_a_locked_decision_log_is_not_waited_for(service):
     assert "decision log is busy" in listing.notes[0]
 
 
-@pytest.mark.parametrize(
-    "fields", [{}, {"time_min": "1"}, {"array_inx": "1-5"}, {"array_inx": "1%4000001"}]
-)
+@pytest.mark.parametrize("fields", [{}, {"array_inx": "1-5"}, {"array_inx": "1%4000001"}])
 def test_the_comment_is_no_way_round_the_guards_on_time_min(service, fields):
     site = replace(SITE, settings=SITE.settings | {"SchedulerParameters": "time_min_as_soft_limit"})
     question = {"user_name": "sbxalice", "comment": "walltime=explain,jobs", "partition": "main"}
-    reply = service.respond([], question | fields, site).reply
-    assert reply.action is Action.DROP_TIME_MIN
+    service.config = Config(stage="soft")
+    reply = service.respond([], question | {"time_min": "1"} | fields, site).reply
+    assert reply.action is Action.DELAY
     assert "listing" not in reply.text
 
 

@@ -58,6 +58,7 @@ class Soak:
         self.soft_limited, self.shortened = set(), set()
         self.start_at = None  # of a service that is down
         self.undo = None  # of the admin's last change
+        self.has_soft_limits = self.slurm.version >= (23, 11)
         self.has_option = True
         self.is_hook_informed = True
         (self.slurm.work / "told").mkdir(exist_ok=True)
@@ -199,7 +200,9 @@ class Soak:
         for row in self.rows:
             owned = self.owned[row["ArrayJobID"]]
             if row["State"] == "PENDING" and not owned.time_min:
-                assert not row["time_min"], row
+                # Slurm's own TimeMin, for a deadline, is harmless where there are no soft limits.
+                may_have_slurms = not owned.limit and not self.has_soft_limits
+                assert row["time_min"] in ((0, 1) if may_have_slurms else (0,)), row
             if owned.is_auto and row["State"] in ("PENDING", "RUNNING"):
                 # Its owner may have moved it to a shorter partition just before it started.
                 allowed = MAX_MINUTES[row["Partition"]] if row["State"] == "RUNNING" else math.inf
@@ -276,11 +279,10 @@ def soak(plugin):
 
 def test_no_job_comes_to_harm(soak):
     end = time.monotonic() + 60 * MINUTES
-    has_soft_limits = soak.slurm.version >= (23, 11)
     while time.monotonic() < end:
         soak.step()
     # On a busy machine, a short run may not yet have met what it is there to check.
-    while not (soak.shortened and bool(soak.soft_limited) == has_soft_limits):
+    while not (soak.shortened and bool(soak.soft_limited) == soak.has_soft_limits):
         assert time.monotonic() < end + 900, soak.seen
         soak.step()
     soak.off()
