@@ -31,7 +31,13 @@ from ingest import WalltimeError
 from ingest.atomic import write_atomically
 from scheduler_ext.config import Config
 from scheduler_ext.safety.time_min import OwnValues, own_values
-from scheduler_ext.slurm.accounting import Accounting, Association, QosRecord, read_accounting
+from scheduler_ext.slurm.accounting import (
+    Accounting,
+    Association,
+    QosRecord,
+    accounts_at_or_above,
+    read_accounting,
+)
 from scheduler_ext.slurm.limits import Limits
 from scheduler_ext.slurm.queue import tres_amounts
 from scheduler_ext.slurm.site import Site
@@ -144,10 +150,8 @@ def _facts_of_accounts(accounting: Accounting) -> dict[str, set[str]]:
     parents = accounting.parents
     inherited = {}
     for account in own:
-        line_of_descent = [account]
-        while (parent := parents.get(line_of_descent[-1])) and parent not in line_of_descent:
-            line_of_descent.append(parent)
-        inherited[account] = {fact for name in line_of_descent for fact in own.get(name, ())}
+        above = accounts_at_or_above(account, parents)
+        inherited[account] = {fact for name in above for fact in own.get(name, ())}
     return inherited
 
 

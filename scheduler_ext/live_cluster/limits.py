@@ -8,7 +8,7 @@ from typing import NamedTuple
 from policies.replay.cluster import Limit, NodeGroup
 from scheduler_ext.live_cluster.merging import Counted, Per, merged
 from scheduler_ext.live_cluster.precedence import TRES_LIMITS, Precedence, Scope, amounts_of
-from scheduler_ext.slurm.accounting import Accounting
+from scheduler_ext.slurm.accounting import Accounting, accounts_at_or_above
 
 _HOLDER_OF_QOS_LIMIT: dict[str, Per] = {
     "MaxJobsPerUser": "user",
@@ -80,10 +80,8 @@ def _accounts_at_or_below(accounting: Accounting) -> dict[str, frozenset[str]]:
     parents = accounting.parents
     below: defaultdict[str, set[str]] = defaultdict(set)
     for account in {one.account for one in accounting.associations}:
-        above = account
-        while above and account not in below[above]:
+        for above in accounts_at_or_above(account, parents):
             below[above].add(account)
-            above = parents.get(above, "")
     return {account: frozenset(names) for account, names in below.items()}
 
 

@@ -55,6 +55,15 @@ class Accounting:
         return {one.account: one.parent for one in self.associations if one.parent and not one.user}
 
 
+def accounts_at_or_above(account: str, parents: Mapping[str, str]) -> list[str]:
+    """This account, its parent, and so on up to the root."""
+    accounts: list[str] = []
+    while account and account not in accounts:
+        accounts.append(account)
+        account = parents.get(account, "")
+    return accounts
+
+
 def read_accounting(cluster: str, timeout_s: float = TIMEOUT_S) -> Accounting:
     """Raises WalltimeError if slurmdbd does not answer."""
     qos_rows = _listed(("Name", "Priority", "Flags", *_QOS_SETTINGS), ["qos"], timeout_s)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from scheduler_ext.slurm.accounting import accounts_at_or_above
 from scheduler_ext.slurm.commands import run
 
 WALL = "wall"  # stands beside the TRES, for limits on plain minutes: every job uses 1 of it
@@ -52,9 +53,7 @@ class Limits:
     def on(self, user: str, account: str, qos_names: Iterable[str]) -> list[Limit]:
         """Every limit that may bind a job. Slurm lets some override others; here all count."""
         owners = [f"user {user} in {account}", *(f"QOS {name}" for name in set(qos_names))]
-        while account and f"account {account}" not in owners:
-            owners.append(f"account {account}")
-            account = self.parents.get(account, "")
+        owners += [f"account {name}" for name in accounts_at_or_above(account, self.parents)]
         return [limit for owner in owners for limit in self._by_owner.get(owner, ())]
 
     def max_wall_s(self, user: str, account: str, qos_names: Iterable[str]) -> float:
