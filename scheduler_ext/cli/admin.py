@@ -94,7 +94,7 @@ def off(
     print("No waiting job has a value of ours.")
     if done.still_marked:
         print(
-            f"Running jobs that keep our TimeMin, which Slurm cannot clear: {done.still_marked:,}. "
+            f"Running jobs that keep a value that Slurm cannot clear: {done.still_marked:,}. "
             "If one is requeued, run this again."
         )
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import NamedTuple
 
+from ingest.slurm_command import NoAnswerError
 from scheduler_ext.journal.marks import IN_FLIGHT_S, SITE_FACTOR, TIME_MIN, Checked, Marks
 from scheduler_ext.service.planner import Wanted
 from scheduler_ext.service.withdrawal import without_boost
@@ -105,7 +106,15 @@ class Updater:
                 self._not_sent(changes[first:])
                 return  # a slow controller: what the rest was decided on is out of date
             in_batch = changes[first : first + batch]
-            self._note_refusals(in_batch, send(in_batch))
+            try:
+                self._note_refusals(in_batch, send(in_batch))
+            except NoAnswerError:
+                # Or the jobs that held this batch up would do so at every poll. Their marks stay,
+                # since we cannot tell which updates got through.
+                for change in in_batch:
+                    self._refused_until[change.job_id] = self._chosen_at + IN_FLIGHT_S
+                self._not_sent(changes[first + batch :])
+                raise
 
     def _note_refusals(self, changes: Sequence[Change], refusals: Sequence[Refusal]) -> None:
         """A single job that refused a gain is left alone for a while, and has no such boost."""

@@ -3,8 +3,9 @@
 It needs neither the service, a model nor a readable configuration, and it need not write.
 """
 
+import itertools
 import time
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -15,16 +16,18 @@ from scheduler_ext.service.hard_limits import Raise, auto_raises, cuts_by_slurm
 from scheduler_ext.service.lock import service_stopped
 from scheduler_ext.service.pauses import Pause, begin_pause
 from scheduler_ext.service.view import View, look
+from scheduler_ext.slurm.arrays import family_of
 from scheduler_ext.slurm.limits import read_limits
 from scheduler_ext.slurm.queue import Change, CommandQueue, QueuedJob
 from scheduler_ext.slurm.recorded_limits import RecordedLimits
-from scheduler_ext.slurm.refusals import Refusal
+from scheduler_ext.slurm.refusals import UNNAMED_JOB, Refusal
 from scheduler_ext.slurm.side_effects import CheckedUpdates
 from scheduler_ext.slurm.site import read_site
 from scheduler_ext.state import State
 
 _ROUNDS = 5
 _BATCH = 1000
+_MOST_NAMED = 20  # jobs in an error message
 _NEWEST_JOB_S = 2  # for a job that the hook has just shortened to appear in the queue
 
 
@@ -34,7 +37,7 @@ class Withdrawal:
     cleared: set[str] = field(default_factory=set)  # ids of waiting jobs that had a value of ours
     given_back: set[str] = field(default_factory=set)  # ids of walltime=auto jobs
     restored: dict[str, Raise] = field(default_factory=dict)  # limits that Slurm had cut
-    still_marked: int = 0  # running jobs, whose TimeMin Slurm does not let anyone clear
+    still_marked: int = 0  # jobs that have started, and that Slurm does not let us clear
 
 
 def turn_off(state: State, everything: bool = False) -> Withdrawal:
@@ -54,37 +57,36 @@ def withdraw(state: State, marks: Marks, everything: bool = False) -> Withdrawal
         return done
     updates = CheckedUpdates(CommandQueue())
     recorded = RecordedLimits()
-    refusals: list[Refusal] = []
+    refusals: dict[int, Refusal] = {}  # by family
     # Slurm shows no SiteFactor for a held or running job, nor whether a completing one will be
-    # requeued. Their families are sent such changes once, unless Slurm refuses any.
+    # requeued. Their families are sent such changes until Slurm has accepted them once.
     sent_blind: set[int] = set()
     for round_number in range(_ROUNDS + 1):
         view = look(state, marks, CommandQueue(), read_site(), read_limits(), recorded)
         limits = _limit_changes(view, marks, done)
         values = _value_changes(view, marks, everything, sent_blind)
-        changes = [
-            change
+        due = [
+            (job, change)
             for job, change in (*limits, *values)
             if job.waiting or job.running or job.family not in sent_blind
         ]
-        if not changes:
+        # slurmctld has already waited for these, and would wait again at every try.
+        unindexed = {family: one for family, one in refusals.items() if one.lacks_db_index}
+        changes = [change for job, change in due if job.family not in unindexed]
+        if not changes or round_number == _ROUNDS:
             break
-        if round_number == _ROUNDS:
-            said = f" ({refusals[0].reason})" if refusals else ""
-            raise WalltimeError(
-                f"Slurm refused to clear {len(changes):,} jobs, such as {changes[0].job_id}{said}. "
-                "Run `walltime off` as root, and see that slurm_job_modify lets its updates pass"
-            )
-        refusals = []
-        for first in range(0, len(changes), _BATCH):
-            refusals += updates.send(changes[first : first + _BATCH], is_needed=True)
-        refusals = [refusal for refusal in refusals if not refusal.is_for_good]
-        if not refusals:
-            sent_blind.update(job.family for job in view.jobs)
+        refusals = unindexed | _send(updates, changes)
+        sent_blind.update(job.family for job in view.jobs if job.family not in refusals)
         done.cleared.update(job.job_id for job, _ in values if job.waiting)
 
-    running = (job for job in view.jobs if job.running)
-    done.still_marked = sum(marks.is_ours(job.family, TIME_MIN, job.time_min) for job in running)
+    # A value matters to a job that has started only if it is requeued, but a time limit does now.
+    if uncleared := [job for job, change in due if job.waiting or change.limit_s is not None]:
+        raise WalltimeError(_refusal_in_words(uncleared, refusals))
+    still_marked = {job.job_id for job, _ in due}
+    for job in view.jobs:
+        if job.running and marks.is_ours(job.family, TIME_MIN, job.time_min):
+            still_marked.add(job.job_id)
+    done.still_marked = len(still_marked)
     if marks.loss and not everything:
         _refuse_all_clear_in_doubt(view, marks)
     _write_down(state, marks, view, done)
@@ -106,6 +108,39 @@ def without_boost(job: QueuedJob, marks: Marks, boosted: Set[int]) -> int | None
     if job.site_factor is None:
         return 0 if job.family in boosted else None
     return 0 if marks.is_ours(job.family, SITE_FACTOR, job.site_factor) else None
+
+
+def _send(updates: CheckedUpdates, changes: Sequence[Change]) -> dict[int, Refusal]:
+    """Returns a refusal for each family that may still have what we tried to take off."""
+    refusals: dict[int, Refusal] = {}
+    for batch in itertools.batched(changes, _BATCH, strict=False):
+        for refusal in updates.send(batch, is_needed=True):
+            if refusal.job_id == UNNAMED_JOB:
+                refusals |= {family_of(change.job_id): refusal for change in batch}
+            elif not refusal.is_for_good:
+                refusals[family_of(refusal.job_id)] = refusal
+    return refusals
+
+
+def _refusal_in_words(jobs: Sequence[QueuedJob], refusals: Mapping[int, Refusal]) -> str:
+    job_ids = list(dict.fromkeys(job.job_id for job in jobs))
+    named = " ".join(job_ids[:_MOST_NAMED])
+    if len(job_ids) > _MOST_NAMED:
+        named += f" and {len(job_ids) - _MOST_NAMED:,} more"
+
+    others = [refusals.get(job.family) for job in jobs]
+    others = [refusal for refusal in others if not (refusal and refusal.lacks_db_index)]
+    if not others:
+        return (
+            f"Slurm refuses to update these jobs, since they have no DB index: {named}. "
+            "The other jobs are cleared. Run `walltime off` again once slurmdbd answers. "
+            "If that does not help, wait until these jobs have ended, or cancel them"
+        )
+    said = f" ({others[0].reason})" if others[0] else ""
+    return (
+        f"Slurm refused to clear these jobs: {named}{said}. "
+        "Run `walltime off` as root, and see that slurm_job_modify lets its updates pass"
+    )
 
 
 def _wait_for_new_auto_jobs(state: State, marks: Marks) -> None:

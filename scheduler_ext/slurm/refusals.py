@@ -3,6 +3,9 @@
 import re
 from typing import NamedTuple
 
+# Before 24.11, slurmctld holds an update this long for a job's DB index, and then refuses it.
+DB_INDEX_WAIT_S = 5
+UNNAMED_JOB = "?"  # scontrol failed as a whole
 # scontrol names a job after the reason, and an array's tasks before it: 7_1,3 or 7_[1,3].
 _ERROR_LINES = (
     re.compile(r"(?P<reason>.+) for job (?P<job_id>\d\S*)"),
@@ -20,6 +23,14 @@ class Refusal(NamedTuple):
         """Slurm refuses every update of a scrontab job, so such a job never had a value of ours."""
         return "scrontab" in self.reason
 
+    @property
+    def lacks_db_index(self) -> bool:
+        """Whether slurmctld still waits for slurmdbd to number the job, and so refuses any update.
+
+        That ends when slurmdbd answers. If slurmctld restarts first, it lasts as long as the job.
+        """
+        return "DB index" in self.reason
+
 
 def is_gone(reason: str) -> bool:
     """A job that has ended since we read the queue has refused nothing."""
@@ -35,5 +46,5 @@ def read_refusals(errors: str) -> list[Refusal]:
             if not is_gone(found["reason"]):
                 refusals.append(Refusal(found["job_id"], found["reason"]))
     if not names_a_job:
-        return [Refusal("?", " ".join(errors.split())[:300] or "scontrol failed")]
+        return [Refusal(UNNAMED_JOB, " ".join(errors.split())[:300] or "scontrol failed")]
     return refusals

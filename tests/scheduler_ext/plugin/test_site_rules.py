@@ -42,6 +42,20 @@ def test_refusals_of_some_jobs_are_counted_logged_and_not_repeated(plugin):
         assert f"refused 1 updates, such as of job {refused}: 'Access" in plugin.log.read_text()
 
 
+def test_off_names_the_job_that_a_rule_refuses_and_not_those_beside_it(plugin):
+    plugin.configure("order")
+    slurm = plugin.slurm
+    slurm.occupy("-n32")
+    refused, held = slurm.sbatch(*QUICK), slurm.sbatch(*QUICK)
+    wait_until(lambda: plugin.boost(refused) and plugin.boost(held))
+    slurm.run("scontrol", "hold", held)
+    plugin.kill()
+    with plugin.site_rule(f"if job_rec.job_id == {refused} then {REFUSE} end"):
+        done = plugin.walltime("off", check=False)
+    assert done.returncode == 1
+    assert f"refused to clear these jobs: {refused} (Access" in done.stderr
+
+
 def test_where_every_update_changes_the_comment_no_users_job_gets_one(plugin):
     with plugin.site_rule(COMMENT):
         plugin.configure("order")

@@ -25,6 +25,7 @@ DEADLINE = "--deadline=now+10days"
 FIELDS = (
     "ArrayJobID", "JobArrayID", "State", "Partition", "TimeLimit", "MinTime", "EndTime", "Comment",
 )  # fmt: skip
+UNINDEXED = re.compile(r"no DB index: (.+?)(\.| and )")
 TELL_END = "echo $((SLURM_JOB_END_TIME - SLURM_JOB_START_TIME)) >>told/$SLURM_JOB_ID"
 
 
@@ -192,7 +193,15 @@ class Soak:
         # So wait for its first poll.
         if self.plugin.process:
             self.inform_hook()
-        assert "No waiting job has a value of ours" in self.plugin.walltime("off").stdout
+        for _ in range(5):
+            done = self.plugin.walltime("off", check=False)
+            if not (unindexed := UNINDEXED.search(done.stderr)):
+                break
+            # A restart of slurmctld can leave new jobs so for good. Do as the message says.
+            assert self.slurm.version < (24, 11), done.stderr
+            self.seen["without a DB index"] += 1
+            self.slurm.run("scancel", *unindexed[1].split(), check=False)
+        assert "No waiting job has a value of ours" in done.stdout, done.stderr
         self.plugin.stop()
         self.start_at = time.monotonic() + self.random.uniform(0, 3)
         self.check()

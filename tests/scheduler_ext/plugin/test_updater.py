@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 from forecast.outlook import OUTLOOK_WIDTH
+from ingest.slurm_command import NoAnswerError
 from policies import Policy
 from scheduler_ext.config import Config
-from scheduler_ext.journal.marks import Marks
+from scheduler_ext.journal.marks import IN_FLIGHT_S, Marks
 from scheduler_ext.safety.guards import JobGuard
 from scheduler_ext.safety.time_min import OwnValues, TimeMinRules
 from scheduler_ext.service.planner import Planner, Wanted
@@ -39,6 +40,23 @@ def test_gains_are_written_down_first_and_limited_in_rate_but_removals_are_not(
     assert Marks(tmp_path / "marks.json").owners_value(99, "site_factor", 99) == 0
     updater.send_gains(chosen.gains, lambda batch: batches.append(batch) or [], 10, pauses.append)
     assert ([len(batch) for batch in batches], pauses) == ([10, 10, 10], [0, 1, 2])
+
+
+def test_a_batch_that_gets_no_answer_keeps_its_marks_and_makes_way_for_the_next(marks):
+    def no_answer(batch):
+        raise NoAnswerError("scontrol gave no answer")
+
+    def gains_at(now):
+        return updater.choose(wanted, most_gains=4, now=now).gains
+
+    jobs = [QueuedJob(str(n), n, site_factor=0, limit_s=3600) for n in range(1, 5)]
+    wanted = [Wanted(job, 100, 5, is_soft_limit=True) for job in jobs]
+    updater = Updater(marks)
+    with pytest.raises(NoAnswerError):
+        updater.send_gains(gains_at(0), no_answer, 2, lambda seconds: None)
+    assert marks.is_ours(1, "site_factor", 100)
+    assert gains_at(30) == [Change("3", 100, 5), Change("4", 100, 5)]
+    assert Change("1", 100, 5) in gains_at(IN_FLIGHT_S)
 
 
 def test_a_held_jobs_boost_is_taken_off_once_and_again_only_if_it_shows(marks):
