@@ -16,15 +16,13 @@ from scheduler_ext.journal.marks import IN_FLIGHT_S, SITE_FACTOR, TIME_MIN, Chec
 from scheduler_ext.service.planner import Wanted
 from scheduler_ext.service.withdrawal import without_boost
 from scheduler_ext.slurm.arrays import family_of
-from scheduler_ext.slurm.queue import Change, QueuedJob
+from scheduler_ext.slurm.queue import Change, QueuedJob, Send
 from scheduler_ext.slurm.refusals import Refusal
 
 # A soft limit that is revised may be removed later, so this keeps a steady queue under 2 a second.
 REVISIONS_PER_SECOND = 0.8
 _MOST_SAVED_REVISIONS = 30
 _REMOVALS_IN_A_BATCH = 500
-
-Sender = Callable[[Sequence[Change]], list[Refusal]]
 
 
 class Speed(IntEnum):
@@ -82,7 +80,7 @@ class Updater:
         self._marks.save()
         return chosen
 
-    def send_removals(self, changes: Sequence[Change], send: Sender, within_s: float) -> None:
+    def send_removals(self, changes: Sequence[Change], send: Send, within_s: float) -> None:
         """Stops after `within_s`, so that the next poll can restore what Slurm cut meanwhile."""
         started = time.monotonic()
         for first in range(0, len(changes), _REMOVALS_IN_A_BATCH):
@@ -94,7 +92,7 @@ class Updater:
     def send_gains(
         self,
         changes: Sequence[Change],
-        send: Sender,
+        send: Send,
         per_second: float,
         pause: Callable[[float], None],
     ) -> None:

@@ -5,7 +5,7 @@ It needs neither the service, a model nor a readable configuration, and it need 
 
 import itertools
 import time
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -16,11 +16,10 @@ from scheduler_ext.service.hard_limits import Raise, auto_raises, cuts_by_slurm
 from scheduler_ext.service.lock import service_stopped
 from scheduler_ext.service.pauses import Pause, begin_pause
 from scheduler_ext.service.view import View, look
-from scheduler_ext.slurm.arrays import family_of
 from scheduler_ext.slurm.limits import read_limits
 from scheduler_ext.slurm.queue import Change, CommandQueue, QueuedJob
 from scheduler_ext.slurm.recorded_limits import RecordedLimits
-from scheduler_ext.slurm.refusals import UNNAMED_JOB, Refusal
+from scheduler_ext.slurm.refusals import RefusedJobs
 from scheduler_ext.slurm.side_effects import CheckedUpdates
 from scheduler_ext.slurm.site import read_site
 from scheduler_ext.state import State
@@ -37,7 +36,7 @@ class Withdrawal:
     cleared: set[str] = field(default_factory=set)  # ids of waiting jobs that had a value of ours
     given_back: set[str] = field(default_factory=set)  # ids of walltime=auto jobs
     restored: dict[str, Raise] = field(default_factory=dict)  # limits that Slurm had cut
-    still_marked: int = 0  # jobs that have started, and that Slurm does not let us clear
+    still_marked: int = 0  # running jobs that Slurm does not let us clear
 
 
 def turn_off(state: State, everything: bool = False) -> Withdrawal:
@@ -57,31 +56,32 @@ def withdraw(state: State, marks: Marks, everything: bool = False) -> Withdrawal
         return done
     updates = CheckedUpdates(CommandQueue())
     recorded = RecordedLimits()
-    refusals: dict[int, Refusal] = {}  # by family
+    refused = RefusedJobs()
     # Slurm shows no SiteFactor for a held or running job, nor whether a completing one will be
-    # requeued. Their families are sent such changes until Slurm has accepted them once.
-    sent_blind: set[int] = set()
+    # requeued. Their families are sent such changes once, and a job again if Slurm refused it.
+    tried_families: set[int] = set()
     for round_number in range(_ROUNDS + 1):
         view = look(state, marks, CommandQueue(), read_site(), read_limits(), recorded)
+        sent_blind = {
+            job.job_id
+            for job in view.jobs
+            if job.family in tried_families and not refused.refusal_of(job.job_id)
+        }
         limits = _limit_changes(view, marks, done)
         values = _value_changes(view, marks, everything, sent_blind)
         due = [
             (job, change)
             for job, change in (*limits, *values)
-            if job.waiting or job.running or job.family not in sent_blind
+            if job.waiting or job.running or job.job_id not in sent_blind
         ]
-        # slurmctld has already waited for these, and would wait again at every try.
-        unindexed = {family: one for family, one in refusals.items() if one.lacks_db_index}
-        changes = [change for job, change in due if job.family not in unindexed]
-        if not changes or round_number == _ROUNDS:
+        if not due or round_number == _ROUNDS:
             break
-        refusals = unindexed | _send(updates, changes)
-        sent_blind.update(job.family for job in view.jobs if job.family not in refusals)
+        refused = _send(updates, [change for _, change in due])
+        tried_families.update(job.family for job in view.jobs)
         done.cleared.update(job.job_id for job, _ in values if job.waiting)
 
-    # A value matters to a job that has started only if it is requeued, but a time limit does now.
-    if uncleared := [job for job, change in due if job.waiting or change.limit_s is not None]:
-        raise WalltimeError(_refusal_in_words(uncleared, refusals))
+    if uncleared := [job for job, change in due if not _can_be_left(job, change, refused)]:
+        raise WalltimeError(_refusal_in_words(uncleared, refused))
     still_marked = {job.job_id for job, _ in due}
     for job in view.jobs:
         if job.running and marks.is_ours(job.family, TIME_MIN, job.time_min):
@@ -110,37 +110,46 @@ def without_boost(job: QueuedJob, marks: Marks, boosted: Set[int]) -> int | None
     return 0 if marks.is_ours(job.family, SITE_FACTOR, job.site_factor) else None
 
 
-def _send(updates: CheckedUpdates, changes: Sequence[Change]) -> dict[int, Refusal]:
-    """Returns a refusal for each family that may still have what we tried to take off."""
-    refusals: dict[int, Refusal] = {}
+def _send(updates: CheckedUpdates, changes: Sequence[Change]) -> RefusedJobs:
+    """Returns the jobs that may still have what we tried to take off."""
+    refusals = []
     for batch in itertools.batched(changes, _BATCH, strict=False):
-        for refusal in updates.send(batch, is_needed=True):
-            if refusal.job_id == UNNAMED_JOB:
-                refusals |= {family_of(change.job_id): refusal for change in batch}
-            elif not refusal.is_for_good:
-                refusals[family_of(refusal.job_id)] = refusal
-    return refusals
+        refusals += updates.send(batch, is_needed=True)
+    return RefusedJobs(refusal for refusal in refusals if not refusal.is_for_good)
 
 
-def _refusal_in_words(jobs: Sequence[QueuedJob], refusals: Mapping[int, Refusal]) -> str:
-    job_ids = list(dict.fromkeys(job.job_id for job in jobs))
-    named = " ".join(job_ids[:_MOST_NAMED])
-    if len(job_ids) > _MOST_NAMED:
-        named += f" and {len(job_ids) - _MOST_NAMED:,} more"
+def _lacks_db_index(job: QueuedJob, refused: RefusedJobs) -> bool:
+    refusal = refused.refusal_of(job.job_id)
+    return refusal is not None and refusal.lacks_db_index
 
-    others = [refusals.get(job.family) for job in jobs]
-    others = [refusal for refusal in others if not (refusal and refusal.lacks_db_index)]
-    if not others:
+
+def _can_be_left(job: QueuedJob, change: Change, refused: RefusedJobs) -> bool:
+    """A running job's boost matters only after a requeue, and here nobody could take it off."""
+    return job.running and change.limit_s is None and _lacks_db_index(job, refused)
+
+
+def _refusal_in_words(jobs: Sequence[QueuedJob], refused: RefusedJobs) -> str:
+    """Names first the jobs that an admin can do something about."""
+    if others := [job for job in jobs if not _lacks_db_index(job, refused)]:
+        refusal = refused.refusal_of(others[0].job_id)
+        said = f" ({refusal.reason})" if refusal else ""
         return (
-            f"Slurm refuses to update these jobs, since they have no DB index: {named}. "
-            "The other jobs are cleared. Run `walltime off` again once slurmdbd answers. "
-            "If that does not help, wait until these jobs have ended, or cancel them"
+            f"Slurm refused to clear these jobs: {_listed(others)}{said}. "
+            "Run `walltime off` as root, and see that slurm_job_modify lets its updates pass"
         )
-    said = f" ({others[0].reason})" if others[0] else ""
     return (
-        f"Slurm refused to clear these jobs: {named}{said}. "
-        "Run `walltime off` as root, and see that slurm_job_modify lets its updates pass"
+        f"Slurm refuses to update these jobs, since they have no DB index: {_listed(jobs)}. "
+        "The other jobs are cleared. Run `walltime off` again once slurmdbd answers. "
+        "If that does not help, wait until these jobs have ended, or cancel them"
     )
+
+
+def _listed(jobs: Sequence[QueuedJob]) -> str:
+    job_ids = list(dict.fromkeys(job.job_id for job in jobs))
+    listed = " ".join(job_ids[:_MOST_NAMED])
+    if len(job_ids) > _MOST_NAMED:
+        listed += f" and {len(job_ids) - _MOST_NAMED:,} more"
+    return listed
 
 
 def _wait_for_new_auto_jobs(state: State, marks: Marks) -> None:
@@ -162,7 +171,7 @@ def _limit_changes(view: View, marks: Marks, done: Withdrawal) -> list[tuple[Que
 
 
 def _value_changes(
-    view: View, marks: Marks, everything: bool, sent_blind: Set[int]
+    view: View, marks: Marks, everything: bool, sent_blind: Set[str]
 ) -> list[tuple[QueuedJob, Change]]:
     """TimeMin comes first, since it is the one that can kill; and then the next jobs to start."""
     rules = TimeMinRules(view.guard, marks, own_values(view.site, config=None))
@@ -178,7 +187,7 @@ def _value_changes(
         if everything and job.waiting:
             site_factor = None if job.site_factor == 0 else 0
             time_min = 0
-        if job.site_factor is None and job.family in sent_blind:
+        if job.site_factor is None and job.job_id in sent_blind:
             site_factor = None
         if change := Change(
             job.job_id, site_factor, None if time_min == job.time_min else time_min

@@ -3,7 +3,7 @@
 import math
 import pwd
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Protocol
@@ -117,6 +117,9 @@ class Change:
 
     def __bool__(self) -> bool:
         return (self.site_factor, self.time_min, self.limit_s) != (None, None, None)
+
+
+type Send = Callable[[Sequence[Change]], list[Refusal]]
 
 
 class Queue(Protocol):

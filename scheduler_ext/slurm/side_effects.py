@@ -4,17 +4,18 @@ Every update passes through the site's `slurm_job_modify`, which may set other f
 SchedMD's own example sets the comment whenever an update has none.
 """
 
-import itertools
 import pwd
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 
 from ingest import WalltimeError
-from ingest.slurm_command import TIMEOUT_S, NoAnswerError, run_slurm
+from ingest.slurm_command import run_slurm
 from scheduler_ext.slurm.arrays import as_scontrol_takes_it, first_task
 from scheduler_ext.slurm.commands import duration_s, squeue
+from scheduler_ext.slurm.db_index import UnindexedJobs
 from scheduler_ext.slurm.queue import UNFINISHED_STATES, Change, Queue
-from scheduler_ext.slurm.refusals import DB_INDEX_WAIT_S, Refusal
+from scheduler_ext.slurm.refusals import Refusal
 from scheduler_ext.slurm.site import read_site
 
 # squeue's name for each field that we compare, and scontrol's.
@@ -33,8 +34,6 @@ _SETTABLE = {
     "WCKey": "WCKey",
 }
 _RESOURCES = "tres-alloc"  # no one setting can put it back
-# So few that scontrol ends in time even if slurmctld holds every one of the updates.
-_SMALL_BATCH = TIMEOUT_S // DB_INDEX_WAIT_S - 2
 
 
 class CheckedUpdates:
@@ -43,29 +42,21 @@ class CheckedUpdates:
     def __init__(self, queue: Queue, user: pwd.struct_passwd | None = None) -> None:
         self._queue = queue
         self._user = user
+        self._unindexed = UnindexedJobs()
         self.damage = ""  # what an update was seen to do besides, in words
 
     def send(self, changes: Sequence[Change], is_needed: bool) -> list[Refusal]:
         """Once updates do damage, only needed ones are sent, and each job is mended after it."""
+        return self._unindexed.send(changes, partial(self._send, is_needed=is_needed), is_needed)
+
+    def _send(self, changes: Sequence[Change], is_needed: bool) -> list[Refusal]:
         refusals = []
         for place, change in enumerate(changes):
             if self.damage and not is_needed:
                 break
             refusals += self._send_and_compare(change)
             if not self.damage:
-                return refusals + self._send_unchecked(changes[place + 1 :], is_needed)
-        return refusals
-
-    def _send_unchecked(self, changes: Sequence[Change], is_needed: bool) -> list[Refusal]:
-        """Jobs whose updates slurmctld holds up must not keep a needed one from the other jobs."""
-        try:
-            return self._queue.update(changes)
-        except NoAnswerError:
-            if not is_needed or len(changes) <= _SMALL_BATCH:
-                raise
-        refusals = []
-        for batch in itertools.batched(changes, _SMALL_BATCH, strict=False):
-            refusals += self._queue.update(batch)
+                return refusals + self._queue.update(changes[place + 1 :])
         return refusals
 
     def _send_and_compare(self, change: Change) -> list[Refusal]:

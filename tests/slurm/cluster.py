@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -92,7 +92,18 @@ class Cluster:
         """Restart slurmctld with these slurm.conf lines. They last until the test ends."""
         self.extra = lines
         (self.etc / "extra.conf").write_text("\n".join(("# Set by a test.", *lines, "")))
+        if self.version < (24, 11):
+            with suppress(AssertionError):  # a test may have stopped slurmdbd
+                wait_until(self.has_accounted_for_queue, seconds=15)
         self.sandbox("restart")
+
+    def has_accounted_for_queue(self):
+        """A restart can leave a job that slurmdbd has not seen without a DB index, for good."""
+        queued = set(self.run("squeue", "-ha", "-o%A", check=False).stdout.split())
+        if not queued:
+            return True
+        listing = "sacct", "-anXP", "-oJobIDRaw", f"-j{','.join(queued)}"
+        return queued <= set(self.run(*listing, check=False).stdout.split())
 
     @contextmanager
     def changed(self, do, undo):

@@ -56,6 +56,31 @@ def test_off_names_the_job_that_a_rule_refuses_and_not_those_beside_it(plugin):
     assert f"refused to clear these jobs: {refused} (Access" in done.stderr
 
 
+def test_off_gives_no_all_clear_for_a_refused_job_that_is_being_requeued(plugin):
+    slurm = plugin.slurm
+    epilog = slurm.work / "epilog"
+    epilog.write_text(f"#!/bin/sh\nwhile [ -e {slurm.work}/slow ]; do sleep 0.2; done\n")
+    epilog.chmod(0o755)
+    rule = f"if io.open('{slurm.work}/slow') then {REFUSE} end"
+    with plugin.slurm_conf(*slurm.extra[1:], f"Epilog={epilog}"), plugin.site_rule(rule):
+        plugin.configure("order")
+        blocker = slurm.occupy("-n32")
+        job_id = slurm.sbatch(*QUICK, command="touch began$SLURM_JOB_ID; sleep 900")
+        wait_until(lambda: plugin.boost(job_id))
+        slurm.run("scancel", blocker)
+        wait_until((slurm.work / f"began{job_id}").exists)
+        plugin.kill()
+        (slurm.work / "slow").touch()
+        try:
+            slurm.run("scontrol", "requeue", job_id)
+            done = plugin.walltime("off", check=False)
+            assert slurm.field(job_id, "State") == "COMPLETING"
+        finally:
+            (slurm.work / "slow").unlink()
+    assert (done.returncode, done.stdout) == (1, "")
+    assert f"refused to clear these jobs: {job_id} (Access" in done.stderr
+
+
 def test_where_every_update_changes_the_comment_no_users_job_gets_one(plugin):
     with plugin.site_rule(COMMENT):
         plugin.configure("order")
