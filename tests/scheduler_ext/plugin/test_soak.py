@@ -104,16 +104,20 @@ class Soak:
         # auto leaves a script alone that reads its end time.
         script = f"--wrap={'true' if comment == 'walltime=auto' else TELL_END}; sleep {sleep_s}"
         done = self.slurm.run("sbatch", "--parsable", *options, script, user=user, check=False)
-        assert not done.returncode or "walltime" not in done.stderr, done.stderr
+        if done.returncode:
+            # Slurm itself refuses a job whose DefaultTime passes its deadline. No other may fail.
+            partition = self.slurm.run("scontrol", "show", "partition", "open").stdout
+            assert "DefaultTime=UNLIMITED" in partition, (options, done.stderr)
+            assert (DEADLINE in options, limit) == (True, None), (options, done.stderr)
+            return
         if comment == "walltime=auto":
             said = re.search(
                 r"walltime: (time limit set|.*as it is: \d* ?[^\d\n]{0,60})", done.stderr
             )
             self.seen[said[1].rpartition("as it is: ")[2].strip()] += 1
-        if not done.returncode:
-            lowest = min(limit or 0, time_min or math.inf)
-            self.owned[done.stdout.strip()] = Owned(user, comment, limit, time_min, lowest)
-            self.seen["with a deadline and no --time"] += DEADLINE in options and not limit
+        lowest = min(limit or 0, time_min or math.inf)
+        self.owned[done.stdout.strip()] = Owned(user, comment, limit, time_min, lowest)
+        self.seen["with a deadline and no --time"] += DEADLINE in options and not limit
 
     def some_job(self, *states):
         if rows := [row for row in self.rows if row["State"] in states]:
