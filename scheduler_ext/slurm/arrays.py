@@ -33,11 +33,15 @@ def task_ranges(job_id: str) -> list[range]:
     return spellings.array_tasks(indices)[0]
 
 
+def tasks_of(job_id: str) -> list[int]:
+    return list(itertools.chain(*task_ranges(job_id)))
+
+
 def as_scontrol_takes_it(job_id: str) -> str:
     """It takes neither a step nor a throttle, as in `11_[1-9:2%4]`."""
     if "[" not in job_id:
         return job_id
-    return _range_id(job_id.partition("_")[0], _tasks_of(job_id))
+    return _range_id(job_id.partition("_")[0], tasks_of(job_id))
 
 
 def joined_ids(listed_ids: Mapping[str, Sequence[str]]) -> dict[str, str]:
@@ -68,12 +72,8 @@ def _add_last_tasks(ranges: dict[str, list[int]], split_off: set[str]) -> None:
     for row in squeue(("JobID", "JobArrayID"), "--states=PENDING") if next_tasks else ():
         array_id = row["JobID"]
         task = next_tasks.get(array_id)
-        if task and f"{array_id}_{task}" not in split_off and task in _tasks_of(row["JobArrayID"]):
+        if task and f"{array_id}_{task}" not in split_off and task in tasks_of(row["JobArrayID"]):
             ranges[array_id].append(task)
-
-
-def _tasks_of(job_id: str) -> list[int]:
-    return list(itertools.chain(*task_ranges(job_id)))
 
 
 def _range_id(array_id: str, tasks: Iterable[int]) -> str:

@@ -1,10 +1,10 @@
 """Reads from scontrol's errors which updates Slurm, or the site's `slurm_job_modify`, refused."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from scheduler_ext.slurm.arrays import family_of, task_ranges
+from scheduler_ext.slurm.arrays import family_of, tasks_of
 
 # scontrol names a job after the reason, and an array's tasks before it: 7_1,3 or 7_[1,3].
 # It ends a long list of tasks with three dots.
@@ -55,11 +55,11 @@ class RefusedJobs:
         return by_task.get(None, self._of_any_job)
 
 
-def _tasks(job_id: str) -> list[int | None]:
+def _tasks(job_id: str) -> Sequence[int | None]:
     """Empty for a job that is no array, and for a list of tasks that Slurm cut short."""
     if "_" not in job_id or "..." in job_id:
         return []
-    return [task for tasks in task_ranges(job_id) for task in tasks]
+    return tasks_of(job_id)
 
 
 def is_gone(reason: str) -> bool:

@@ -178,7 +178,7 @@ def test_jobs_that_end_while_slurmdbd_is_down_are_caught_up(slurm, store):
     finished(slurm)
     ingest_live(store, days=1)
     before = store.progress(), store.revision()
-    pid = int((slurm.folder / "run/slurmdbd.pid").read_text())
+    pid = slurm.slurmdbd_pid
     os.kill(pid, signal.SIGTERM)
     try:
         wait_until(lambda: slurm.run("sacct", check=False).returncode)

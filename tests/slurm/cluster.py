@@ -43,6 +43,10 @@ class Cluster:
     def version(self):
         return tuple(map(int, re.findall(r"\d+", self.run("sinfo", "--version").stdout)[:3]))
 
+    @property
+    def slurmdbd_pid(self):
+        return int((self.folder / "run/slurmdbd.pid").read_text())
+
     def run(self, *command, user="root", check=True, env=None, input=None):
         done = subprocess.run(
             command,

@@ -197,7 +197,7 @@ def test_slurmdbd_down_and_sacct_cut_short(live, slurm, tmp_path):
 
     @contextmanager
     def without_slurmdbd():
-        pid = int((slurm.folder / "run/slurmdbd.pid").read_text())
+        pid = slurm.slurmdbd_pid
         os.kill(pid, signal.SIGTERM)
         try:
             wait_until(lambda: slurm.run("sacctmgr", "list", "cluster", check=False).returncode)

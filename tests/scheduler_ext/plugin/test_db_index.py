@@ -40,7 +40,7 @@ def boosted_job(plugin, *options):
 def hung_slurmdbd(slurm):
     """The next job is left without its index: slurmctld asks for those of new jobs every 5 s."""
     slurm.wait_for_accounting(slurm.sbatch("--hold"), "PENDING")
-    pid = int((slurm.folder / "run" / "slurmdbd.pid").read_text())
+    pid = slurm.slurmdbd_pid
     time.sleep(0.5)  # for slurmdbd's last answer to reach slurmctld
     os.kill(pid, signal.SIGSTOP)
     try:
