@@ -17,13 +17,21 @@ from scheduler_ext.advice_text import advice_json, advice_lines, submit_lines
 from scheduler_ext.config import Config, Stage
 from scheduler_ext.hook import own_time_min
 from scheduler_ext.hook.auto import AutoRules, as_auto_job
-from scheduler_ext.hook.job_lister import JobLister
+from scheduler_ext.hook.job_lister import JobLister, starts_given
 from scheduler_ext.hook.job_probe import as_reply_text, job_asked_for
 from scheduler_ext.hook.protocol import Action, Question, Reply
 from scheduler_ext.hook.recent import RecentAdvice
 from scheduler_ext.hook.submission import Submission, resolve
 from scheduler_ext.journal.marks import Marks
-from scheduler_ext.journal.spool import Answer, AutoJob, LimitEdit, Outcome
+from scheduler_ext.journal.spool import (
+    WOULD_SET_LIMIT,
+    Answer,
+    AutoJob,
+    Figures,
+    LimitEdit,
+    Outcome,
+    StartForecast,
+)
 from scheduler_ext.live_model import ModelSnapshot
 from scheduler_ext.safety.guards import JobGuard
 from scheduler_ext.time_text import spoken_time
@@ -39,6 +47,8 @@ class Response(NamedTuple):
     answer: Answer | None = None
     auto_job: AutoJob | None = None
     limit_edit: LimitEdit | None = None
+    figures: Figures | None = None
+    starts: tuple[StartForecast, ...] = ()
 
 
 class _Decision(NamedTuple):
@@ -46,6 +56,7 @@ class _Decision(NamedTuple):
     detail: str  # for the log
     lines: tuple[str, ...] = ()  # for the user
     limit_s: int | None = None
+    figures: Figures | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +85,7 @@ class Advisor:
             return Response(Reply(text=self.model.withheld(now)))
         # This comes first, since Slurm may go on to refuse the job that carries the question.
         if (job_id := job_asked_for(question)) is not None:
-            return Response(self._job_listing(question, job_id, now))
+            return self._job_listing(question, job_id, now)
         try:
             job = resolve(question, self.guard.site, self.guard.limits)
         except WalltimeError, ValueError:
@@ -89,16 +100,17 @@ class Advisor:
             reply = replace(reply, action=Action.SET_LIMIT, amount=decision.limit_s // 60)
         answer = Answer(now, job.request, decision.outcome, decision.detail, decision.limit_s)
         lines = () if job.wants_silence else decision.lines
-        return Response(_adding(reply, *lines), answer, self._note(job, decision, now))
+        auto_job = self._note(job, decision, now)
+        return Response(_adding(reply, *lines), answer, auto_job, figures=decision.figures)
 
-    def _job_listing(self, question: Question, job_id: str, now: float) -> Reply:
+    def _job_listing(self, question: Question, job_id: str, now: float) -> Response:
         """Return the answer to `walltime jobs`."""
         # Slurm has authenticated this name. Nothing else in the question may choose the user.
         user = as_recorded(question.get("user_name", ""))
         if not (user and self.jobs):
-            return Reply(Action.UNKNOWN)
+            return Response(Reply(Action.UNKNOWN))
         listing = self.jobs.listing(user, job_id, now, self.model, self.guard, self.marks)
-        return Reply(text=as_reply_text(listing))
+        return Response(Reply(text=as_reply_text(listing)), starts=starts_given(listing))
 
     def _decide(
         self, job: Submission, now: float, so_far: Reply, release: Callable[[Reply], None]
@@ -127,20 +139,21 @@ class Advisor:
                 fields = advice_json(request, forecast, job.memory)
                 advice = [json.dumps({"lines": advice, "json": fields})]
             kept = _auto_kept(job, "its comment says walltime=explain")
-            return _Decision(Outcome.EXPLAINED, summary, (*advice, *kept))
+            told = _wait_told(job, forecast)
+            return _Decision(Outcome.EXPLAINED, summary, (*advice, *kept), figures=told)
         if wishes.auto:
             return self._decide_auto(job, forecast, now, shadow, so_far)
 
         least_saving_s = self.config.advice.min_saving_minutes * 60
         if why := why_not_worth_saying(forecast, request.limit_s, least_saving_s) or silenced:
             return _Decision(Outcome.QUIET, f"{summary}; {why}")
+        figures = Figures(forecast.new_limit_s)
         if shadow:
-            return _Decision(Outcome.SHADOW, f"would have advised: {summary}")
+            return _Decision(Outcome.SHADOW, f"would have advised: {summary}", figures=figures)
         self.recent.add(request, now)
         forecast = forecaster.with_waits(forecast, request, now, job.is_deferred)
-        return _Decision(
-            Outcome.ADVISED, summary, tuple(submit_lines(request, forecast, job.memory))
-        )
+        said = tuple(submit_lines(request, forecast, job.memory))
+        return _Decision(Outcome.ADVISED, summary, said, figures=figures)
 
     def _decide_auto(
         self, job: Submission, forecast: Forecast, now: float, shadow: bool, so_far: Reply
@@ -158,9 +171,9 @@ class Advisor:
 
         minutes = chosen.limit_s // 60
         if shadow:
-            would = f"would have set its limit to {minutes} min"
+            would = f"{WOULD_SET_LIMIT} to {minutes} min"
             kept = _auto_kept(job, f"walltime only watches this partition, and {would}")
-            return _Decision(Outcome.SHADOW, would, kept)
+            return _Decision(Outcome.SHADOW, would, kept, figures=Figures(chosen.limit_s))
         line = f"time limit set to {minutes} min, as walltime=auto asks"
         if job.request.limit_s == math.inf:
             line += "; it will be raised if the job needs more"
@@ -193,6 +206,13 @@ class Advisor:
 def _auto_kept(job: Submission, why: str) -> tuple[str, ...]:
     """Whoever asks for `auto` is told what came of it."""
     return (f"{_AUTO_KEPT}: {why}",) if job.wishes.auto and not job.wants_json else ()
+
+
+def _wait_told(job: Submission, forecast: Forecast) -> Figures | None:
+    """The wait of a held or dependent job counts from its release, and so names no start time."""
+    if not forecast.wait or job.is_deferred or job.wants_silence:
+        return None
+    return Figures(typical_s=forecast.wait.typical_s, latest_s=forecast.wait.latest_s)
 
 
 def _adding(reply: Reply, *lines: str) -> Reply:

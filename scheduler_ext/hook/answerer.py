@@ -31,6 +31,7 @@ STALE_S = 3600  # after this long without a replacement, what a fork knows is of
 _CLIENT_TIMEOUT_S = 0.05
 _LAST_ANSWER_S = 1
 _RETIRE = b"."
+_NOTHING_TO_NOTE = Entry(None, None, 0)  # as after a question from `doctor` or `status`
 _log = logging.getLogger("walltime")
 
 GiveBack = Callable[[], int]
@@ -188,14 +189,24 @@ def _reply(
     advisor: Advisor, spool: Spool, question: Question, release: Callable[[Reply], None]
 ) -> Reply:
     try:
-        reply, answer, auto_job, limit_edit = advisor.answer(question, time.time(), release)
+        response = advisor.answer(question, time.time(), release)
+        reply = response.reply
         # A limit is never set before the request that it replaces is on record.
-        if reply.action is not Action.SET_LIMIT and not limit_edit:
+        if reply.action is not Action.SET_LIMIT and not response.limit_edit:
             release(reply)
         last_call_s = float(question["last_call_s"]) if "last_call_s" in question else None
         failures = int(float(question.get("failures", 0)))
-        row = as_row(answer) if answer else None
-        spool.write(Entry(row, last_call_s, failures, auto_job, limit_edit))
+        entry = Entry(
+            answer=as_row(response.answer) if response.answer else None,
+            last_call_s=last_call_s,
+            failures=failures,
+            auto_job=response.auto_job,
+            limit_edit=response.limit_edit,
+            figures=response.figures,
+            starts=response.starts,
+        )
+        if entry != _NOTHING_TO_NOTE:
+            spool.write(entry)
     except Exception:
         _log.exception("could not answer the hook; the job is left unchanged")
         return Reply(Action.UNKNOWN)

@@ -14,14 +14,17 @@ from forecast import Forecast
 from scheduler_ext.job_events import Event
 from scheduler_ext.jobs.accounted import AccountedJob
 from scheduler_ext.jobs.listing import JobReport, Listing, Source
+from scheduler_ext.jobs.obstacles import Starts
 from scheduler_ext.jobs.reporter import ForecastKey, Reporter
 from scheduler_ext.jobs.selection import UserJobs
 from scheduler_ext.journal.decisions import SUBMIT_LAG_S, logged_about
 from scheduler_ext.journal.explanation import Explanation
 from scheduler_ext.journal.log_file import open_read_only
 from scheduler_ext.journal.marks import Marks
+from scheduler_ext.journal.spool import StartForecast
 from scheduler_ext.live_model import ModelSnapshot
 from scheduler_ext.safety.guards import JobGuard
+from scheduler_ext.slurm.arrays import family_of, first_task
 from scheduler_ext.slurm.queue import QueuedJob
 from scheduler_ext.state_folder import StateFolder
 
@@ -175,6 +178,26 @@ class JobLister:
             replace(event, details=[_ANOTHER_JOBS_WAIT.sub("long", line) for line in event.details])
             for event in Explanation(job_id, answer, own).events()
         ]
+
+
+def starts_given(listing: Listing) -> tuple[StartForecast, ...]:
+    """Return the start times in a listing. A wait that counts from a release names none."""
+    return tuple(
+        StartForecast(
+            at=listing.now,
+            family=family_of(job.job_id),
+            job_id=first_task(job.job_id),
+            submit=job.submit,
+            typical_s=job.wait_typical_s,
+            latest_s=job.wait_latest_s,
+            was_given=True,
+        )
+        for job in listing.jobs
+        if job.starts in (Starts.IN_TURN, Starts.AFTER_BEGIN)
+        and job.submit is not None
+        and job.wait_typical_s is not None
+        and job.wait_latest_s is not None
+    )
 
 
 def _size(job: QueuedJob) -> int:

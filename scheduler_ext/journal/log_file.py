@@ -19,8 +19,23 @@ from ingest import WalltimeError
 from scheduler_ext.state_folder import StateFolder
 
 FILE_NAME = "decisions.sqlite"
-_FORMAT = 1
+FORMAT = 2
+# Format 2 added these tables, and changed no other. `record_log.py` writes them.
+RECORD_TABLES = {
+    "stages": "at REAL, stage TEXT, exceptions TEXT",
+    "actions": """at REAL, family INTEGER, submit REAL, action TEXT, result TEXT, reason TEXT,
+        UNIQUE (family, submit, action)""",
+    "figures": """at REAL, user TEXT, limit_s REAL, typical_s REAL, latest_s REAL,
+        UNIQUE (at, user)""",
+    "starts": """at REAL, family INTEGER, job_id TEXT, submit REAL, typical_s REAL, latest_s REAL,
+        was_given INTEGER, UNIQUE (family, submit, was_given)""",
+}
+_TABLES = ("answers", "queue", *RECORD_TABLES)
+_RECORD_SCHEMA = "".join(
+    f"CREATE TABLE IF NOT EXISTS {table} ({columns});" for table, columns in RECORD_TABLES.items()
+)
 _SCHEMA = f"""
+    BEGIN IMMEDIATE;
     CREATE TABLE IF NOT EXISTS answers (
         at REAL, user TEXT, name TEXT, outcome TEXT, detail TEXT, request TEXT,
         asked_s REAL, set_s REAL, family INTEGER, UNIQUE (user, at));
@@ -30,9 +45,13 @@ _SCHEMA = f"""
         at REAL, family INTEGER, job_id TEXT, stage TEXT, boost INTEGER, soft_s INTEGER,
         reasons TEXT);
     CREATE INDEX IF NOT EXISTS queue_by_family ON queue (family);
-    PRAGMA user_version = {_FORMAT};
+    {_RECORD_SCHEMA}
+    PRAGMA user_version = {FORMAT};
+    COMMIT;
 """
-_DAMAGED_SCHEMA = re.compile("no such (column|table: (answers|queue))|table |unsupported file")
+_DAMAGED_SCHEMA = re.compile(
+    f"no such (column|table: ({'|'.join(_TABLES)}))|table |unsupported file"
+)
 _BUSY_TIMEOUT_S = 30
 _MOST_LOST_ROWS = 1 << 32
 _log = logging.getLogger("walltime")
@@ -41,8 +60,14 @@ Result = TypeVar("Result")
 
 
 class LogFile:
-    def __init__(self, state: StateFolder) -> None:
+    """Only whoever `upgrades` needs the tables of format 2. Others use an older log as it is."""
+
+    def __init__(
+        self, state: StateFolder, upgrades: bool = False, timeout_s: float = _BUSY_TIMEOUT_S
+    ) -> None:
         self._state = state
+        self._upgrades = upgrades
+        self._timeout_s = timeout_s
         self._path = state.folder / FILE_NAME
         self._connection: sqlite3.Connection | None = None
         self._opened: os.stat_result | None = None
@@ -81,7 +106,7 @@ class LogFile:
         if not (self._connection and self._opened and os.path.samestat(present, self._opened)):
             self.close()
             self._opened = present
-            self._connection = _open(self._path)
+            self._connection = _open(self._path, self._upgrades, self._timeout_s)
         return self._connection
 
     def _set_aside(self, error: Exception) -> None:
@@ -108,17 +133,23 @@ def open_read_only(state: StateFolder, timeout_s: float = _BUSY_TIMEOUT_S) -> sq
     return sqlite3.connect(uri, uri=True, timeout=timeout_s)
 
 
-def _open(path: Path) -> sqlite3.Connection:
-    connection = sqlite3.connect(path, timeout=_BUSY_TIMEOUT_S)
+def format_of(connection: sqlite3.Connection, path: Path) -> int:
+    """Return 0 for a log without tables, and refuse one of a later release."""
+    (stored_format,) = connection.execute("PRAGMA user_version").fetchone()
+    if stored_format > FORMAT:
+        raise WalltimeError(f"{path} is from a later release of walltime")
+    return stored_format
+
+
+def _open(path: Path, upgrades: bool, timeout_s: float) -> sqlite3.Connection:
+    connection = sqlite3.connect(path, timeout=timeout_s)
     try:
-        (stored_format,) = connection.execute("PRAGMA user_version").fetchone()
-        if stored_format > _FORMAT:
-            raise WalltimeError(f"{path} is from a later release of walltime")
+        stored_format = format_of(connection, path)
         # A write-ahead log does not work on shared storage. SQLite can leave that mode only while
         # no other process has the file open, so this may take another try.
         with suppress(sqlite3.OperationalError):
             connection.execute("PRAGMA journal_mode = DELETE")
-        if not stored_format:
+        if not stored_format or (upgrades and stored_format < FORMAT):
             connection.executescript(_SCHEMA)
     except BaseException:
         connection.close()
@@ -139,7 +170,7 @@ def _is_damage(error: Exception) -> bool:
 def _salvage(damaged: Path, target: sqlite3.Connection) -> int:
     kept = 0
     with closing(sqlite3.connect(damaged)) as source:
-        for table in ("answers", "queue"):
+        for table in _TABLES:
             first_row, gap = 0, 1
             while gap < _MOST_LOST_ROWS:
                 try:

@@ -22,6 +22,7 @@ Count = Annotated[int, Field(ge=0, lt=2**63)]
 Moment = Annotated[float, Field(ge=0, lt=2**40)]
 LimitSeconds = Annotated[float, Field(ge=60)]  # may be inf
 _REQUEST = TypeAdapter(Request)
+WOULD_SET_LIMIT = "would have set its limit"  # begins the detail of an `auto` job in shadow
 
 
 class Outcome(StrEnum):
@@ -50,6 +51,26 @@ class LimitEdit(NamedTuple):
 
     family: Count
     limit_s: float
+
+
+class Figures(NamedTuple):
+    """The numbers in an answer."""
+
+    limit_s: float | None = None  # that was advised, or in shadow would have been advised or set
+    typical_s: float | None = None  # the wait that was told, and its late bound
+    latest_s: float | None = None
+
+
+class StartForecast(NamedTuple):
+    """How much longer a waiting job was expected to wait."""
+
+    at: Moment
+    family: Count
+    job_id: str  # the id of a whole array stands for its next task to start
+    submit: float
+    typical_s: float
+    latest_s: float
+    was_given: bool  # to its owner, by `walltime jobs`; otherwise the service made it for itself
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +108,8 @@ class Entry(NamedTuple):
     failures: Count  # calls that failed since that one
     auto_job: AutoJob | None = None
     limit_edit: LimitEdit | None = None
+    figures: Figures | None = None
+    starts: tuple[StartForecast, ...] = ()
 
 
 _ENTRY = TypeAdapter(Entry)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from policies.auto_limits import raised_limit_s
+from scheduler_ext.journal.actions import CUT_BY_SLURM, GETTING_NEAR
 from scheduler_ext.journal.marks import TIME_MIN, Checked, Marks
 from scheduler_ext.journal.spool import AutoJob
 from scheduler_ext.safety.guards import JobGuard, time_min_is_soft
@@ -73,7 +74,7 @@ def auto_raises(
         why = against_auto(job) or _against_staying_short(job, auto_job, guard)
         if not why and job.running:
             limit_s = raised_limit_s(job.limit_s, limit_s, job.end - now, poll_s)
-            why = "walltime=auto had set it, and the job is getting near"
+            why = GETTING_NEAR
         if why and limit_s > job.limit_s:
             marks.note_raise(job.family, limit_s)
             partitions = guard.site.partitions_of(job.partition)
@@ -107,7 +108,7 @@ def cuts_by_slurm(jobs: Sequence[QueuedJob], marks: Marks, site: Site, now: floa
         has_ours = marks.is_ours(job.family, TIME_MIN, job.time_min)
         checked = marks.checked.get(job.family)
         if checked and _was_cut(job, checked, marks, site):
-            cuts.append(Raise(job, checked.limit_s, "Slurm had cut it because of our TimeMin"))
+            cuts.append(Raise(job, checked.limit_s, CUT_BY_SLURM))
             if job.waiting or job.running:
                 unsettled.add(job.family)
         elif job.waiting:

@@ -16,6 +16,7 @@ from scheduler_ext.service.hard_limits import Raise, auto_raises, cuts_by_slurm
 from scheduler_ext.service.metrics import Metrics
 from scheduler_ext.service.pauses import Pause
 from scheduler_ext.service.planner import Plan, Planner, Wanted
+from scheduler_ext.service.recorder import Recorder
 from scheduler_ext.service.sender import Sender
 from scheduler_ext.service.steps import Steps
 from scheduler_ext.service.updater import Chosen, Updater
@@ -34,13 +35,20 @@ _log = logging.getLogger("walltime")
 
 class QueueKeeper:
     def __init__(
-        self, state: State, marks: Marks, model: LiveModel, log: DecisionLog, metrics: Metrics
+        self,
+        state: State,
+        marks: Marks,
+        model: LiveModel,
+        log: DecisionLog,
+        metrics: Metrics,
+        recorder: Recorder,
     ) -> None:
         self._state = state
         self._marks = marks
         self._model = model
         self._decisions = log
         self._metrics = metrics
+        self._recorder = recorder
         self._step = Steps(metrics).step
         self._queue: Queue = CommandQueue()
         if state.config.service.backend == "pyslurm":
@@ -48,7 +56,7 @@ class QueueKeeper:
 
             self._queue = PyslurmQueue()
         self.view: View | None = None  # the last look that succeeded
-        self.sender = Sender(state, self._queue, metrics)
+        self.sender = Sender(state, self._queue, metrics, recorder)
         self._limits = Limits()
         self._limits_read_at = -math.inf
         self._recorded = RecordedLimits()
@@ -80,7 +88,9 @@ class QueueKeeper:
             self._decided_under = config, policy
             self._updater.start_afresh()
         most_gains = math.ceil(config.service.updates_per_second * config.period_s)
-        return self._updater.choose(self._decide(view, config, policy), most_gains, view.at)
+        wanted = self._decide(view, config, policy)
+        self._recorder.note_wanted(wanted)
+        return self._updater.choose(wanted, most_gains, view.at)
 
     def send(self, chosen: Chosen, pause: Callable[[float], None]) -> None:
         config, sender = self._state.config, self.sender
@@ -114,7 +124,7 @@ class QueueKeeper:
         poll_s = config.service.poll_seconds
         raises = [*cuts, *auto_raises(view.jobs, marks, view.guard, against_auto, poll_s, view.at)]
         marks.save()
-        self.sender.send_raises([one.change for one in raises])
+        self.sender.send_raises(raises)
         for cut in cuts:
             if (cut.job.job_id, cut.limit_s) not in self._logged_raises:
                 _log.error("%s", cut.as_cut())
@@ -170,6 +180,7 @@ class QueueKeeper:
             if self._logged.get(job_id) != decided:
                 reasons = "\n".join(plan.reasons)
                 changed.append(QueueDecision(now, job.family, job_id, *decided[:3], reasons))
+                self._recorder.note_decision(job, changed[-1])
         self._decisions.add(changed)
         self._logged = logged
         self._metrics.decisions.labels("boost").inc(sum(one.boost > 0 for one in changed))

@@ -27,10 +27,11 @@ from scheduler_ext.service.ingest_process import IngestProcess
 from scheduler_ext.service.keeper import QueueKeeper
 from scheduler_ext.service.lock import ServiceLock
 from scheduler_ext.service.metrics import Metrics
+from scheduler_ext.service.recorder import Recorder
 from scheduler_ext.service.steps import Steps
 from scheduler_ext.service.updater import Chosen
 from scheduler_ext.service.view import View
-from scheduler_ext.service.withdrawal import give_back_limits, withdraw
+from scheduler_ext.service.withdrawal import Withdrawal, give_back_limits, withdraw
 from scheduler_ext.state import State
 
 _UNGUARDED_S = 900  # our values come off when the guards have not run for this long
@@ -75,6 +76,18 @@ def _withdraw_at_stop(state: State, marks: Marks) -> None:
         len(done.cleared),
         len(done.given_back),
     )
+    _record_withdrawal(state, done)
+
+
+def _record_withdrawal(state: State, done: Withdrawal) -> None:
+    if not (raises := [*done.whole_requests.values(), *done.restored.values()]):
+        return
+    try:
+        with closing(Recorder(state)) as recorder:
+            recorder.note_raises(raises, refusals=())
+            recorder.write(state.config, time.time())
+    except (WalltimeError, OSError) as error:
+        _log.warning("could not record the limits that were given back: %s", error)
 
 
 class StopSignal:
@@ -116,7 +129,10 @@ class Service:
         self._model = LiveModel(state, self._decisions)
         self._recent_jobs = RecentJobs(state)
         self._prepared: dict[str, Prepared] = {}
-        self._keeper = QueueKeeper(state, marks, self._model, self._decisions, self._metrics)
+        self._recorder = resources.enter_context(closing(Recorder(state)))
+        self._keeper = QueueKeeper(
+            state, marks, self._model, self._decisions, self._metrics, self._recorder
+        )
         self._ingest = resources.enter_context(closing(IngestProcess(state)))
         self._answerers = resources.enter_context(closing(Answerers(state.socket)))
         self._option_file = OptionFile(state.socket)
@@ -165,6 +181,7 @@ class Service:
             self._renew_answerer(self._keeper.view)
         with self._step("updates"):
             self._keeper.send(chosen, self._pause)
+        self._record()
         self._ingest.start_if_due()
         with self._step("metrics"):
             self._write_metrics()
@@ -172,6 +189,14 @@ class Service:
             self._pruned_at = time.monotonic()
             days = state.config.service.keep_decisions_days, state.config.model.window_days
             self._decisions.prune(time.time(), *days)
+
+    def _record(self) -> None:
+        """The record is only information, so it comes last and any error in it is survived."""
+        if view := self._keeper.view:
+            with self._step("start forecasts", Exception):
+                self._recorder.forecast_starts(view, self._model.snapshot())
+        with self._step("record", Exception):
+            self._recorder.write(self._state.config, time.time())
 
     def _log_stages(self) -> None:
         stages = self._state.config.stages_in_words()
@@ -192,7 +217,9 @@ class Service:
         spools_in_use = self._answerers.spools_in_use()
         self._marks.take_in_spools(spool_folder)
         self._marks.save()
-        self._metrics.count_calls(self._decisions.take_in_spools(spools_in_use))
+        calls = self._decisions.take_in_spools(spools_in_use)
+        self._metrics.count_calls(calls)
+        self._recorder.note_calls(calls)
 
         auto = AutoRules(
             guard=view.guard,

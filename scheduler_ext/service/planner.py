@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from policies import Policy, QueueDecisions, decide_queue
 from scheduler_ext.config import Config, Stage
+from scheduler_ext.journal.actions import BOOST_NOT_SET, SOFT_LIMIT_NOT_SET
 from scheduler_ext.journal.marks import SITE_FACTOR, Marks
 from scheduler_ext.safety.time_min import TimeMinRules
-from scheduler_ext.service.recovery import BOOST_NOT_SET, SOFT_LIMIT_NOT_SET
 from scheduler_ext.slurm.queue import QueuedJob
 from scheduler_ext.slurm.site import Site
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 
 from scheduler_ext.config import Stage
+from scheduler_ext.journal.actions import BOOST_NOT_SET, SOFT_LIMIT_NOT_SET
 from scheduler_ext.journal.decisions import LIMIT_RAISED, QueueDecision
 from scheduler_ext.journal.log_file import open_read_only
 from scheduler_ext.journal.marks import SITE_FACTOR, TIME_MIN, Checked, Marks, Shortened
@@ -13,8 +14,6 @@ from scheduler_ext.journal.spool import AutoJob
 from scheduler_ext.slurm.queue import QueuedJob
 from scheduler_ext.state import State
 
-BOOST_NOT_SET = "boost not set"
-SOFT_LIMIT_NOT_SET = "soft limit not set"
 _OF_FAMILIES = "family IN (SELECT value FROM json_each(?))"
 
 

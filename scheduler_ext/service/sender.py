@@ -6,8 +6,10 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
+from scheduler_ext.service.hard_limits import Raise
 from scheduler_ext.service.metrics import Metrics
 from scheduler_ext.service.pauses import Pause, begin_pause, read_pauses
+from scheduler_ext.service.recorder import Recorder
 from scheduler_ext.slurm.queue import Change, Queue
 from scheduler_ext.slurm.refusals import Refusal
 from scheduler_ext.slurm.side_effects import CheckedUpdates
@@ -22,7 +24,8 @@ _log = logging.getLogger("walltime")
 
 
 class Sender:
-    def __init__(self, state: State, queue: Queue, metrics: Metrics) -> None:
+    def __init__(self, state: State, queue: Queue, metrics: Metrics, recorder: Recorder) -> None:
+        self._recorder = recorder
         self._state = state
         self._metrics = metrics
         self._updates = CheckedUpdates(queue)
@@ -83,13 +86,20 @@ class Sender:
 
     def send_removals(self, changes: Sequence[Change]) -> list[Refusal]:
         """Removals, without which a job could come to harm."""
-        return self._send(changes, is_needed=True)
+        refusals = self._send(changes, is_needed=True)
+        self._recorder.note_sent(changes, refusals)
+        return refusals
 
     def send_gains(self, changes: Sequence[Change]) -> list[Refusal]:
-        return self._send(changes, is_needed=False)
+        refusals = self._send(changes, is_needed=False)
+        if not self._updates.damage:  # from the first damage on, gains are dropped unsent
+            self._recorder.note_sent(changes, refusals)
+        return refusals
 
-    def send_raises(self, changes: Sequence[Change]) -> None:
-        if refusals := self._send(changes, is_needed=True):
+    def send_raises(self, raises: Sequence[Raise]) -> None:
+        refusals = self._send([one.change for one in raises], is_needed=True)
+        self._recorder.note_raises(raises, refusals)
+        if refusals:
             job_id, reason = refusals[0]
             why = f"Slurm refused to raise the time limit of job {job_id} ({reason})"
             if self._trial.against_limits != why:

@@ -35,6 +35,7 @@ class Withdrawal:
     was_running: bool = False  # the service
     cleared: set[str] = field(default_factory=set)  # ids of waiting jobs that had a value of ours
     given_back: set[str] = field(default_factory=set)  # ids of walltime=auto jobs
+    whole_requests: dict[str, Raise] = field(default_factory=dict)  # the raises that did so
     restored: dict[str, Raise] = field(default_factory=dict)  # limits that Slurm had cut
     still_marked: int = 0  # running jobs that Slurm does not let us clear
 
@@ -166,6 +167,7 @@ def _limit_changes(view: View, marks: Marks, done: Withdrawal) -> list[tuple[Que
     cuts = cuts_by_slurm(view.jobs, marks, view.site, view.at)
     whole = list(_whole_requests(view, marks))
     done.restored.update((cut.job.job_id, cut) for cut in cuts)
+    done.whole_requests.update((one.job.job_id, one) for one in whole)
     done.given_back.update(one.job.job_id for one in whole if one.job.waiting or one.job.running)
     return [(one.job, one.change) for one in (*cuts, *whole)]
 
