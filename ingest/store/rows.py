@@ -59,6 +59,23 @@ def fetch(connection: sa.Connection, queries: list[sa.Select], cluster: str) -> 
     return pd.DataFrame(strings | numbers, copy=False)
 
 
+def fetch_columns(connection: sa.Connection, query: sa.Select) -> pd.DataFrame:
+    """The rows of a query for a few columns, as they are stored."""
+    types = {
+        column.name: pa.large_string() if column.name in _TEXTS else pa.float64()
+        for column in query.selected_columns
+    }
+    if first_format.is_in_use(connection):
+        query = first_format.adapted(query)
+    with connection.execute(query) as result:
+        found = result.cursor.fetchall()
+    try:
+        records = pa.array(found, pa.struct(types))
+    except TypeError, ValueError:
+        raise DamagedRowError("a job has a value of the wrong type") from None
+    return pa.Table.from_struct_array(records).to_pandas()
+
+
 def insert(connection: sa.Connection, jobs: pd.DataFrame, cluster_id: int, revision: int) -> None:
     jobs = jobs.assign(
         limit_s=jobs.limit_s.replace(np.inf, schema.UNLIMITED),

@@ -12,7 +12,7 @@ from ingest.attempts import as_whole_runs, in_id_order
 from ingest.errors import WalltimeError
 from ingest.impossible_usage import without_impossible_usage
 from ingest.jobs import job_table
-from ingest.store import rows, schema
+from ingest.store import rows, schema, sweeps
 from ingest.store.changes import Added, changes_from
 from ingest.store.database import DamagedRowError, Database
 
@@ -115,6 +115,16 @@ class Store:
         running = changed.where(_JOB.end.is_(None), _JOB.start.is_not(None))
         ended = changed.where(_JOB.end >= float(moment)).order_by(_JOB.end.desc())
         return as_whole_runs(job_table(pd.concat([self._read(running), self._read(ended)])))
+
+    def outlines(self, since: float) -> pd.DataFrame:
+        """The attempts submitted since a moment, with only the columns of `sweeps.OUTLINE`."""
+        with self._database.reading() as connection:
+            return sweeps.outlines(connection, _find(connection, self.cluster).id, since)
+
+    def occupancy(self, since: float) -> pd.DataFrame:
+        """When each run that lasted past a moment was eligible, started and ended, and its size."""
+        with self._database.reading() as connection:
+            return sweeps.occupancy(connection, _find(connection, self.cluster).id, since)
 
     def submitted_at(self, moments: np.ndarray, cluster: str | None = None) -> pd.DataFrame:
         """The attempts submitted at exactly these moments, on `cluster` or on our own."""

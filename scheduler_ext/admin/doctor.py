@@ -12,6 +12,7 @@ from scheduler_ext.admin.setup import calls_hook, calls_hook_on_updates, hook_li
 from scheduler_ext.config import Config, Stage
 from scheduler_ext.hook.login import ask_through_sbatch
 from scheduler_ext.hook.protocol import ask
+from scheduler_ext.safety.guards import time_min_is_soft
 from scheduler_ext.slurm.limits import read_limits
 from scheduler_ext.slurm.site import Site, read_site
 from scheduler_ext.state import State
@@ -21,6 +22,8 @@ OLDEST_SLURM = (22, 5)
 # it: memory.max_usage_in_bytes under v1, and memory.current or memory.peak under v2.
 _PAGE_CACHE_SINCE = {"cgroup/v1": (24, 11), "cgroup/v2": (23, 11)}
 _NO_FILE_CACHE_SINCE = (25, 11, 1)  # it works only under cgroup/v2
+NO_HOOK_ON_UPDATES = "slurm_job_modify does not call walltime.lua, which stage soft needs"
+MODEL_FIX = "Run `walltime nightly`, and see that its timer or cron line runs."
 
 
 def examine(state: State) -> Iterator[Check]:
@@ -31,7 +34,7 @@ def examine(state: State) -> Iterator[Check]:
         return
     yield Check("configuration", "ok", config.stages_in_words())
     yield _model(state)
-    yield _service(state)
+    yield service(state)
     try:
         site = read_site()
         limits = read_limits()
@@ -47,10 +50,12 @@ def examine(state: State) -> Iterator[Check]:
     yield queue_checks.priority(site, limits, config, policy)
     yield queue_checks.backfill_cycles(site, config)
     yield queue_checks.soft_limits(site, config)
+    if config.uses(Stage.SOFT) or time_min_is_soft(site):
+        yield queue_checks.default_times(site)
     yield queue_checks.updates(state, site)
     yield from queue_checks.pauses(state)
     yield _permissions(state, site)
-    yield _hook_files(state, site)
+    yield hook_files(state, site)
     yield _round_trip()
 
 
@@ -59,19 +64,23 @@ def _setting(site: Site, name: str) -> str:
 
 
 def _model(state: State) -> Check:
-    fix = "Run `walltime nightly`, and see that its timer or cron line runs."
     try:
         if not (state.folder / "models").exists():
             raise WalltimeError("there is no model yet")
         model = state.models().load()
     except (WalltimeError, OSError) as error:
-        return Check("model", "fail", str(error), fix)
-    days, most = (time.time() - model.trained_at) / 86_400, state.config.model.max_age_days
-    found = f"trained {days:.1f} days ago on {model.jobs:,} jobs; used for at most {most:g} days"
-    return verdict("model", days <= most, found, fix)
+        return Check("model", "fail", str(error), MODEL_FIX)
+    return model_age(state.config, time.time() - model.trained_at, model.jobs)
 
 
-def _service(state: State) -> Check:
+def model_age(config: Config, age_s: float, jobs: int) -> Check:
+    days = age_s / 86_400
+    most = config.model.max_age_days
+    found = f"trained {days:.1f} days ago on {jobs:,} jobs; used for at most {most:g} days"
+    return verdict("model", days <= most, found, MODEL_FIX)
+
+
+def service(state: State) -> Check:
     try:
         withheld = ask(str(state.socket), {"event": "status"}).text
         against_auto = ask(str(state.socket), {"event": "auto-status"}).text
@@ -96,12 +105,16 @@ def _slurm(site: Site, config: Config, policy: Policy) -> Iterator[Check]:
     )
     fix = f"Name one of {', '.join(site.partitions)} in the configuration and the policy."
     yield verdict("partitions", not unknown, found, fix)
-    fix = "Add lua to JobSubmitPlugins in slurm.conf, and restart slurmctld."
-    plugins = "JobSubmitPlugins"
-    yield verdict("submit plugin", site.has(plugins, "lua"), _setting(site, plugins), fix)
+    yield submit_plugin(site)
     fix = "Set SchedulerType=sched/backfill, or shorter limits will gain little."
     backfills = site.has("SchedulerType", "backfill")
     yield verdict("backfill", backfills, _setting(site, "SchedulerType"), fix, "warn")
+
+
+def submit_plugin(site: Site) -> Check:
+    fix = "Add lua to JobSubmitPlugins in slurm.conf, and restart slurmctld."
+    plugins = "JobSubmitPlugins"
+    return verdict("submit plugin", site.has(plugins, "lua"), _setting(site, plugins), fix)
 
 
 def _cluster(state: State, site: Site) -> Check:
@@ -177,7 +190,7 @@ def _permissions(state: State, site: Site) -> Check:
     return Check("permissions", "ok", f"{state.folder} is private to {user}")
 
 
-def _hook_files(state: State, site: Site) -> Check:
+def hook_files(state: State, site: Site) -> Check:
     folder = site.folder
     module, script = (
         path.read_text("utf-8", "replace") if path.exists() else ""
@@ -191,9 +204,8 @@ def _hook_files(state: State, site: Site) -> Check:
             "hook", "fail", "job_submit.lua does not call walltime.lua", hook_lines(folder)
         )
     if not calls_hook_on_updates(script):
-        found = "slurm_job_modify does not call walltime.lua, which stage soft needs"
         status: Status = "fail" if state.config.uses(Stage.SOFT) else "warn"
-        return Check("hook", status, found, hook_lines(folder))
+        return Check("hook", status, NO_HOOK_ON_UPDATES, hook_lines(folder))
     return Check("hook", "ok", "job_submit.lua calls walltime.lua")
 
 

@@ -1,5 +1,6 @@
 """The checks of `walltime doctor` on what acts on the queue: boosts, soft limits and updates."""
 
+import math
 import os
 import pwd
 from collections.abc import Iterator
@@ -36,10 +37,17 @@ def service_user(state: State, site: Site) -> tuple[str, int]:
     return user, int(uid)
 
 
+def site_factor(site: Site, config: Config) -> Check:
+    """Whether we can set SiteFactor at all."""
+    why = against_boosts(site)
+    fix = "Change that in slurm.conf, or stay at stage advise."
+    found = why or "SiteFactor is free for boosts"
+    return verdict("priority", not why, found, fix, _needed_by(config, Stage.ORDER))
+
+
 def priority(site: Site, limits: Limits, config: Config, policy: Policy) -> Check:
-    if why := against_boosts(site):
-        fix = "Change that in slurm.conf, or stay at stage advise."
-        return Check("priority", _needed_by(config, Stage.ORDER), why, fix)
+    if (possible := site_factor(site, config)).status != "ok":
+        return possible
     scale = priority_scale(site, limits)
     default = scale.default_boost(policy.boost_scale)
     heaviest = max(scale.weights)
@@ -82,18 +90,28 @@ def soft_limits(site: Site, config: Config) -> Check:
     treatment = own_values(site, config)
     why = against_soft_limits(site)
     if why and config.uses(Stage.SOFT):
-        return Check("soft limits", "fail", f"none will be set: {why}", _soft_limit_steps(site))
+        return Check("soft limits", "fail", f"none will be set: {why}", soft_limit_steps(site))
     if treatment in (OwnValues.LEFT, OwnValues.CHECKED):
         found = "time_min_as_soft_limit is on, so any user can jump the queue with --time-min=1"
         fix = 'Take the option out, or use stage soft with user_time_min = "replace".'
         if why:
-            fix += f"\n{_soft_limit_steps(site)}"
+            fix += f"\n{soft_limit_steps(site)}"
         return Check("soft limits", "warn", found, fix)
     if why:
-        return Check("soft limits", "ok", f"none can be set: {why}", _soft_limit_steps(site))
+        return Check("soft limits", "ok", f"none can be set: {why}", soft_limit_steps(site))
     return Check(
         "soft limits", "ok", "time_min_as_soft_limit is on, and there is a PrologSlurmctld"
     )
+
+
+def default_times(site: Site) -> Check:
+    """Under time_min_as_soft_limit, a job with a TimeMin and no limit can hang slurmctld."""
+    lacking = [name for name, one in site.partitions.items() if not math.isfinite(one.default_s)]
+    if not lacking:
+        return Check("default time", "ok", "every partition has a DefaultTime")
+    found = f"these partitions have no DefaultTime: {', '.join(lacking)}"
+    fix = "Give every partition a DefaultTime, so that no job can have a TimeMin and no limit."
+    return Check("default time", "note", found, fix)
 
 
 def updates(state: State, site: Site) -> Check:
@@ -142,7 +160,7 @@ def _rivals_at_different_stages(site: Site, config: Config) -> list[str]:
     return []
 
 
-def _soft_limit_steps(site: Site) -> str:
+def soft_limit_steps(site: Site) -> str:
     if site.version < SOFT_LIMITS_SINCE:
         return "Stay at stage order or below until you run Slurm 23.11."
     steps = []

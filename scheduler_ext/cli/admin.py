@@ -4,6 +4,7 @@ import json
 import re
 import sys
 import textwrap
+import time
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -11,7 +12,7 @@ from typing import Annotated
 import typer
 
 from ingest import WalltimeError
-from scheduler_ext.cli.options import JsonOption, StateOption
+from scheduler_ext.cli.options import JsonOption, StateOption, refuse_nan
 from scheduler_ext.state import State
 from scheduler_ext.state_folder import SYSTEM_FOLDER
 
@@ -126,6 +127,29 @@ def doctor(state: StateOption = None, as_json: JsonOption = False) -> None:
 
 
 @commands.command()
+def status(
+    days: Annotated[
+        float,
+        typer.Option(
+            metavar="N", min=0.001, max=3650, callback=refuse_nan, help="How far to look back."
+        ),
+    ] = 30,
+    state: StateOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show the stage, what needs attention, and what walltime did and whether it helped."""
+    from scheduler_ext import live_record
+
+    chosen = State(state)
+    _refuse_another_cluster(chosen)
+    record = live_record.read_live_record(chosen, time.time(), days)
+    if as_json:
+        print(json.dumps(live_record.as_json(record, chosen), indent=2))
+    else:
+        print("\n".join(live_record.terminal_lines(record, chosen)))
+
+
+@commands.command()
 def explain(
     job_id: Annotated[str, typer.Argument(metavar="JOBID", help="Such as 17, 11_3 or 14+1.")],
     state: StateOption = None,
@@ -137,10 +161,14 @@ def explain(
     if not re.fullmatch(r"[0-9]{1,10}([_+][0-9]{1,10})?", job_id):
         raise typer.BadParameter("a job id looks like 17, 11_3 or 14+1", param_hint="JOBID")
     chosen = State(state)
-    if chosen.picked_cluster and chosen.of_one_cluster().is_of_another_cluster():
-        raise WalltimeError(
-            f"decisions are logged only for the cluster that runs here. Run this on the "
-            f"controller of {chosen.picked_cluster!r}"
-        )
+    _refuse_another_cluster(chosen)
     story = explanation(chosen, job_id)
     print(json.dumps(story.as_json(), indent=2) if as_json else "\n".join(story.lines()))
+
+
+def _refuse_another_cluster(state: State) -> None:
+    if state.picked_cluster and state.of_one_cluster().is_of_another_cluster():
+        raise WalltimeError(
+            f"decisions are logged only for the cluster that runs here. Run this on the "
+            f"controller of {state.picked_cluster!r}"
+        )

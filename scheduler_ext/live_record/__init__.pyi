@@ -1,0 +1,12 @@
+from .output import as_json as as_json
+from .output import terminal_lines as terminal_lines
+from .reading import read_live_record as read_live_record
+from .record import Concern as Concern
+from .record import LiveRecord as LiveRecord
+from .record import StageChange as StageChange
+from .record import Week as Week
+from .sections import parts as parts
+from .summary import headline as headline
+from .summary import next_step as next_step
+from .words import Part as Part
+from .words import Table as Table
