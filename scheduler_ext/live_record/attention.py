@@ -18,7 +18,9 @@ from scheduler_ext.state import State
 
 _LATELY_S = 86_400
 _LONGEST_INGEST_LAG_S = 900
-_MOST_HOOK_FAILURES = 0.01  # a share of all calls; a busy controller loses one now and then
+# A restart of the service costs a call or two, and a busy controller loses one now and then.
+_HARMLESS_HOOK_FAILURES = 2
+_HARMLESS_SHARE_OF_CALLS = 0.01
 _OF_PAUSE_CHECKS = {
     "paused": "the service has paused some updates, after it saw one do harm",
     "marks": "the service's list of the values that it has set cannot be read",
@@ -92,7 +94,7 @@ def of_service(state: State, metrics: Metrics, now: float, has_model: bool) -> I
 
 def _of_running_service(config: Config, metrics: Metrics) -> Iterator[Concern]:
     calls = metrics.hook_answers + metrics.hook_failures
-    if metrics.hook_failures > _MOST_HOOK_FAILURES * calls:
+    if metrics.hook_failures > max(_HARMLESS_HOOK_FAILURES, _HARMLESS_SHARE_OF_CALLS * calls):
         found = (
             f"the hook got no answer in {metrics.hook_failures:,} of the {counted(calls, 'call')} "
             "that it has reported to this service, which includes any made while it was stopped"

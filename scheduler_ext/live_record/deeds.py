@@ -13,6 +13,8 @@ from scheduler_ext.live_record.words import (
     total,
 )
 
+_ENOUGH_STARTS = 100  # with so many given ones judged, the service's own forecasts add nothing
+
 
 def parts(record: LiveRecord) -> list[Part]:
     """None of these holds a name: their reasons are fixed phrases."""
@@ -126,7 +128,7 @@ def _start_times(record: LiveRecord) -> list[str]:
         sentences += _came_true(f"Given to the owners of {counted(given.jobs, 'job')}.", given)
     elif not_given.jobs:
         sentences.append("Nobody has been given one yet: users ask with `walltime jobs`.")
-    if not_given.jobs > given.jobs:
+    if not_given.jobs > given.jobs and given.judged < _ENOUGH_STARTS:
         made = (
             f"The service's own first forecasts, told to nobody: {counted(not_given.jobs, 'job')}."
         )

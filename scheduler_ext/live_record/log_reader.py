@@ -34,6 +34,7 @@ from scheduler_ext.state_folder import StateFolder
 # The service cannot write while a statement reads, so each reads only so many rows.
 _PAGE_ROWS = 50_000
 _BUSY_TIMEOUT_S = 5
+_LATEST_STARTS = 20_000  # the service's own forecasts are only a sample, so older ones are not read
 _IN_PAGE = "{0}.rowid BETWEEN :first AND :last AND {0}.at BETWEEN :since AND :until"
 # An answer from before format 2 has its limit only in words: "shorten to 6 min at 3% risk".
 _LIMIT_IN_DETAIL = """CASE WHEN outcome IN ('advised', 'shadow') AND detail GLOB '* to [0-9]* min*'
@@ -104,9 +105,9 @@ class LogReader:
 
     def starts(self) -> pd.DataFrame:
         """Return forecasts of start times, with the columns of a StartForecast."""
-        pages = list(
-            self._paged("starts", f"SELECT * FROM starts WHERE {_IN_PAGE.format('starts')}")
-        )
+        query = f"""SELECT * FROM starts WHERE {_IN_PAGE.format("starts")}
+            AND (was_given OR rowid > (SELECT max(rowid) FROM starts) - {_LATEST_STARTS})"""
+        pages = list(self._paged("starts", query))
         spooled = [
             (*start[:-1], int(start.was_given))
             for entry in self.spooled

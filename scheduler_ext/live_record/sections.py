@@ -115,6 +115,8 @@ def _would_have_advised(record: LiveRecord) -> list[str]:
     if shadow.advice:
         shown = f"It would have shown advice {times(shadow.advice)}"
         sentences.append(f"{shown}, at most once a day for each kind of job.")
+    elif not (record.uses(Stage.ADVISE) or record.is_log_unread):
+        sentences.append("It would have shown no advice so far.")
     if shadow.tested:
         share = shadow.too_short / shadow.tested
         sentences.append(

@@ -18,7 +18,9 @@ def told_at_submit(jobs: pd.DataFrame) -> pd.DataFrame:
 def judge(forecasts: pd.DataFrame, attempts: pd.DataFrame, known_until: float) -> StartTimes:
     """Judge each job's first forecast by the store, which knows nothing after `known_until`."""
     forecasts = forecasts.sort_values("at").drop_duplicates(["family", "submit"])
-    runs = attempts[["family", "submit", "job_id", "start", "end"]]
+    runs = attempts.loc[
+        attempts.family.isin(forecasts.family), ["family", "submit", "job_id", "start", "end"]
+    ]
     pairs = forecasts.merge(runs, on=["family", "submit"], suffixes=("", "_run"))
     # The forecast for a whole array is for its next task to start.
     has_gone = pairs.start.fillna(pairs.end) < pairs["at"] // 1

@@ -35,8 +35,9 @@ def by_week(runs: pd.DataFrame, now: float, known_until: float) -> tuple[Week, .
         end = min(next_monday, known_until)
         if begin >= end:
             continue
-        in_use_s = (np.minimum(ends, end) - np.maximum(starts, begin)).clip(min=0)
-        load = float((in_use_s * sizes).sum() / (end - begin))
+        overlap = np.flatnonzero((starts < end) & (ends > begin))
+        in_use_s = np.minimum(ends[overlap], end) - np.maximum(starts[overlap], begin)
+        load = float((in_use_s.clip(min=0) * sizes[overlap]).sum() / (end - begin))
         waits = waits_s[(starts >= begin) & (starts < next_monday) & (starts <= now)]
         if not len(waits):
             weeks.append(Week(monday, 0, None, None, None, load))

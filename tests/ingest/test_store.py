@@ -33,6 +33,18 @@ def test_jobs_read_back_exactly_and_adding_them_again_changes_nothing(url, histo
     assert_same(store.jobs(), in_id_order(history))
 
 
+def test_sweeps_of_a_few_columns_agree_with_whole_rows(url, history, monkeypatch):
+    monkeypatch.setattr("ingest.store.sweeps._PAGE_JOBS", 100)
+    store = Store(url)
+    store.add(history)
+    since = history.submit.median()
+    outlines = store.outlines(since).sort_values(["submit", "job_id"], ignore_index=True)
+    whole = history[history.submit >= since].sort_values(["submit", "job_id"], ignore_index=True)
+    pd.testing.assert_frame_equal(outlines, whole[outlines.columns])
+    lasting = history[history.start.notna() & ~(history.end < since)]
+    assert sorted(store.occupancy(since).start) == sorted(lasting.start)
+
+
 def test_the_store_holds_what_reading_the_files_gives(url, saved):
     files = [saved(recorded(f"26.05/{name}")) for name in ("jobcomp.txt", "all.psv")]
     ingest.ingest_files(store := Store(url), files)

@@ -218,6 +218,7 @@ def test_the_running_slurm_and_its_decisions_are_not_taken_for_another_clusters(
     slurm_runs("north")
     run("ingest both")
     assert "controller of 'south'" in run("explain 17 --cluster-name south").err
+    assert f"no cluster 'nort', only {BOTH}" in run("status --cluster-name nort").err
     assert "controller of 'south'" in run("status --cluster-name south").err
     assert "Nothing is recorded yet" in run("status --cluster-name north").out
     state = State()

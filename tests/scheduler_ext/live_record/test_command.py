@@ -97,6 +97,7 @@ def test_the_stage_is_the_one_that_a_service_took_up(healthy):
         ({"ingest_lag_seconds": HOUR}, ["ingest"]),
         ({"hook_failures_total": 5, "hook_latency_seconds_count": 50}, ["hook"]),
         ({"hook_failures_total": 5, "hook_latency_seconds_count": 5000}, []),
+        ({"hook_failures_total": 1, "hook_latency_seconds_count": 5}, []),
     ],
 )
 def test_the_services_metrics_say_what_needs_attention(healthy, metrics, concerns):

@@ -72,3 +72,14 @@ def test_it_tells_what_each_stage_did(plugin):
     assert "slurm_job_modify" in refused["reason"]
     assert "refusals" in [concern["name"] for concern in record["attention"]]
     assert "Applied to 1 job, refused for 1." in plugin.walltime("status").stdout
+
+
+def test_it_counts_soft_limits_that_were_set_and_withheld(full):
+    before = status(full)["soft_limits"]["applied"]
+    single = full.slurm.sbatch(*QUICK)
+    full.slurm.sbatch(*QUICK, "--array=1-3")
+    wait_until(lambda: full.time_min(single) != {0})
+    full.settle()
+    soft_limits = status(full)["soft_limits"]
+    assert soft_limits["applied"] == before + 1
+    assert {"reason": "the job is an array or heterogeneous", "jobs": 1} in soft_limits["withheld"]
