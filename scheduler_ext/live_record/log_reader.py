@@ -34,6 +34,7 @@ from scheduler_ext.state_folder import StateFolder
 # The service cannot write while a statement reads, so each reads only so many rows.
 _PAGE_ROWS = 50_000
 _BUSY_TIMEOUT_S = 5
+_LAST_MOMENT = 2**35  # a later one is damage, and could not be shown as a date
 _LATEST_STARTS = 20_000  # the service's own forecasts are only a sample, so older ones are not read
 _IN_PAGE = "{0}.rowid BETWEEN :first AND :last AND {0}.at BETWEEN :since AND :until"
 # An answer from before format 2 has its limit only in words: "shorten to 6 min at 3% risk".
@@ -70,7 +71,8 @@ class LogReader:
     _spooled_answers: dict[int, AnswerRow] = field(default_factory=dict)
 
     def stage_changes(self) -> tuple[StageChange, ...]:
-        rows = self.connection.execute("SELECT * FROM stages ORDER BY rowid").fetchall()
+        query = f"SELECT * FROM stages WHERE at BETWEEN 0 AND {_LAST_MOMENT} ORDER BY rowid"
+        rows = self.connection.execute(query).fetchall()
         return tuple(
             StageChange(float(at), Stage(stage), as_exceptions(json.loads(exceptions)))
             for at, stage, exceptions in rows
@@ -192,7 +194,7 @@ def reading_log(state: StateFolder, since: float, until: float = math.inf) -> It
                     connection.execute(f"CREATE TEMP TABLE {table} ({columns})")
             yield LogReader(connection, since, until, spooled)
     # SQLite has no checksums, so damage can also show as a value of the wrong type.
-    except (sqlite3.Error, OSError, ValueError, TypeError) as error:
+    except (sqlite3.Error, OSError, ValueError, TypeError, AttributeError) as error:
         raise WalltimeError(f"{path}: {error}") from None
 
 

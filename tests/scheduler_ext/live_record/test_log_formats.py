@@ -1,6 +1,7 @@
 """The released log of format 1, its upgrade, and the salvage and pruning of the new tables."""
 
 import json
+import random
 import sqlite3
 from contextlib import closing
 
@@ -12,11 +13,12 @@ from scheduler_ext.journal.decisions import DecisionLog
 from scheduler_ext.journal.log_file import RECORD_TABLES
 from scheduler_ext.journal.record_log import JobAction, RecordLog
 from scheduler_ext.journal.spool import Answer, Outcome, StartForecast, as_row
-from scheduler_ext.live_record import read_live_record
+from scheduler_ext.live_record import parts, read_live_record
 from scheduler_ext.live_record.record import ReasonCount, Updates
 from scheduler_ext.state import State
 from tests.scheduler_ext.live_record.synthetic_site import DAY, HOUR, NOW
 
+ROUNDS = 30
 FORMAT_1 = """
     PRAGMA journal_mode = WAL;
     CREATE TABLE answers (
@@ -125,3 +127,24 @@ def test_the_salvage_of_a_damaged_log_keeps_the_new_tables(site):
     assert len(list(site.state.folder.glob("decisions.sqlite.damaged-*"))) == 1
     assert rows(site.state, *RECORD_TABLES) == before
     assert site.read().boosts.applied == 1
+
+
+def test_changed_bytes_in_the_log_never_end_in_a_traceback(released):
+    with closing(RecordLog(released)) as log:
+        log.add_stage(NOW - 1, "order", {"gpu": "shadow"})
+        log.add_actions([JobAction(NOW, 9, NOW - HOUR, False, Action.BOOST, Result.APPLIED)])
+        log.add_starts([StartForecast(NOW, 9, "9", NOW - HOUR, 1, 2, True)])
+    path = released.folder / "decisions.sqlite"
+    whole = path.read_bytes()
+    used = [place for place in range(4096, len(whole)) if whole[place]]
+    noise = random.Random(0)
+    unread = 0
+    for _ in range(ROUNDS):
+        damaged = bytearray(whole)
+        for place in noise.sample(used, 4):
+            damaged[place] = noise.randrange(256)
+        path.write_bytes(damaged)
+        record = read_live_record(released, NOW, ask_slurm=False)
+        assert parts(record)
+        unread += record.is_log_unread
+    assert 0 < unread < ROUNDS
