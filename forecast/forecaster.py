@@ -18,7 +18,7 @@ from forecast.model import Model
 from forecast.outcomes import Outcomes, measure_risk
 from forecast.promise import RiskRecord
 from forecast.settings import Settings
-from forecast.wait_advice import waits_of_jobs, with_waits
+from forecast.wait_advice import past_waits_s, waits_of_jobs, with_waits
 from forecast.window import last_moment, without_future
 from ingest import History, Request
 from ingest.history import events, keys
@@ -142,6 +142,15 @@ class Forecaster:
     def waits(self, numbers: Sequence[int], now: float) -> list[Wait | None]:
         """Return how much longer each job will wait, in the queue of the last `catch_up`."""
         return waits_of_jobs(self.model, self._history, np.array(numbers, np.int64), now)
+
+    def past_waits_s(self, jobs: pd.DataFrame, moments: pd.Series) -> NDArray[np.float64]:
+        """Return the typical wait of each row of a job table, had it been submitted at its moment.
+
+        They are NaN without a model that forecasts waits.
+        """
+        if not (self.model and self.model.forecasts_waits):
+            return np.full(len(jobs), np.nan)
+        return past_waits_s(self.model, self._history, keys.encode_jobs(jobs), moments.to_numpy())
 
     def outlooks(self, jobs: pd.DataFrame, now: float) -> NDArray[np.float32]:
         """(jobs, OUTLOOK_WIDTH) for waiting jobs, as of now. New ones are observed first."""

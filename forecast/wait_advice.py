@@ -56,6 +56,22 @@ def waits_at_limits(
     return as_written, ordered_s.tolist()
 
 
+def past_waits_s(
+    model: Model, history: History, requests: NDArray[np.float64], moments: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """Return each encoded request's typical wait, in the queue as it was at its moment.
+
+    Each distinct moment costs a pass over the history.
+    """
+    queue = history.queue.from_the_beginning()
+    typical_s = np.empty(len(requests))
+    for moment in np.unique(moments):
+        queue.catch_up(history.arrays, moment)
+        features = queue.describe_requests(requests[moments == moment], moment)
+        typical_s[moments == moment] = wait_quantiles(model.waits, features)[:, TYPICAL]
+    return typical_s
+
+
 def clear_saving_s(wait_s: float, shorter_wait_s: float) -> float | None:
     """Return the difference of two typical waits, if users may be told that they would gain it."""
     is_clear = wait_s + SHORT_WAIT_S >= _CLEAR_FACTOR * (shorter_wait_s + SHORT_WAIT_S)

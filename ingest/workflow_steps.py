@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 RULE_PREFIX = "rule_"
+NEXTFLOW_PREFIX = "nf-"
 _BEFORE_WILDCARDS = "_wildcards_"
 # A submit line is stored without its quotes, so only a comment's first word is known everywhere.
 _RULE_WORD = rf"{RULE_PREFIX}[^\x00-\x20'\"]+"
@@ -28,7 +29,9 @@ _STEP_IN_NAME = {
     # Snakemake names jobs so when it submits through a command that its user gives.
     Engine.SNAKEMAKE: re.compile(r"snakejob\.(?P<step>\w+)\.\d+\.sh"),
     # Nextflow cuts a long name short, so the tag's closing bracket may be missing.
-    Engine.NEXTFLOW: re.compile(r"nf-(?P<step>\w+?)(?:[_ ]\((?P<sample>.*?)\)?)?", re.DOTALL),
+    Engine.NEXTFLOW: re.compile(
+        rf"{NEXTFLOW_PREFIX}(?P<step>\w+?)(?:[_ ]\((?P<sample>.*?)\)?)?", re.DOTALL
+    ),
     Engine.CROMWELL: re.compile(r"cromwell_[0-9a-f]{8}_(?P<step>[\w.]+)"),
 }
 

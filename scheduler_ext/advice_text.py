@@ -42,7 +42,7 @@ def submit_lines(request: Request, forecast: Forecast, memory: MemoryForm) -> li
     memory_option = _memory_option(request, forecast, memory)
     facts = [*filter(None, [_about_saving(forecast)])]
     if forecast.risk is not None:
-        facts.append(f"Chance of a timeout at the limit above: {_chance(forecast.risk)}.")
+        facts.append(f"Chance of a timeout at the limit above: {chance(forecast.risk)}.")
     if memory_option:
         facts.append(_about_memory(forecast, memory))
     facts.append("For more, see `walltime suggest`.")
@@ -57,7 +57,7 @@ def advice_json(request: Request, forecast: Forecast, memory: MemoryForm) -> dic
         "suggested_s": None if suggested_s is None else math.ceil(suggested_s),
         "requested_s": finite_or_none(request.limit_s),
         "verdict": forecast.verdict,
-        "reason": _sentence(reason_in_words(request, forecast)),
+        "reason": sentence(reason_in_words(request, forecast)),
         "risk": forecast.risk,
         "timeout_risk": forecast.timeout_risk,
         "options": [asdict(option) for option in forecast.options],
@@ -90,7 +90,7 @@ def _lines_to_paste(forecast: Forecast, memory_option: str | None) -> list[str]:
 
 
 def _reason_and_typical_time(request: Request, forecast: Forecast) -> str:
-    sentences = [_sentence(reason_in_words(request, forecast))]
+    sentences = [sentence(reason_in_words(request, forecast))]
     if forecast.new_limit_s is None and forecast.suggested_s is not None:
         if not math.isfinite(request.limit_s):
             sentences.append("The limit above is your usual one.")
@@ -121,7 +121,7 @@ def _choices(request: Request, forecast: Forecast) -> list[str]:
             mark = "your request"
         elif option.limit_s == forecast.suggested_s:
             mark = _suggested_mark(forecast)
-        cells = f"{_chance(option.risk):<10}"
+        cells = f"{chance(option.risk):<10}"
         if option.wait_typical_s is not None:
             cells = f"{cells:<20} {spoken_wait(option.wait_typical_s):<13}"
         lines.append(f"  {slurm_time(option.limit_s):<12} {cells} {mark}".rstrip())
@@ -169,16 +169,16 @@ def _about_memory(forecast: Forecast, memory: MemoryForm) -> str:
     if forecast.mem_risk is None:
         return "It has lately run out of memory, so how much more it needs is not known."
     asked = "" if math.isnan(memory.asked_mb) else f", in place of your {memory.asked_mb:.0f}M"
-    return f"Chance of running out of that memory{asked}: {_chance(forecast.mem_risk)}."
+    return f"Chance of running out of that memory{asked}: {chance(forecast.mem_risk)}."
 
 
-def _chance(risk: float) -> str:
+def chance(risk: float) -> str:
     if risk < 0.01:
         return "under 1%"
     return "over 99%" if risk > 0.99 else f"{risk:.0%}"
 
 
-def _sentence(words: str) -> str:
+def sentence(words: str) -> str:
     return f"{words[0].upper()}{words[1:]}."
 
 

@@ -1,10 +1,11 @@
 """The site's configuration: `walltime.toml` in the state folder. Every key is optional."""
 
+import re
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, SecretStr, model_validator
+from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from forecast.settings import Settings
 from policies.policy import AnyCase
@@ -13,6 +14,9 @@ from policies.toml_model import TomlModel
 _DEFAULTS = Settings()
 # Slurm can cut a job to a TimeMin of one minute, and we must be there before that has passed.
 LONGEST_GUARDED_PERIOD_S = 30
+# Only plain addresses are taken, so none can add a header, a recipient or an option of sendmail.
+MAILBOX = r"[A-Za-z0-9_][A-Za-z0-9_+'-]*(?:\.[A-Za-z0-9_+'-]+)*"
+_DOMAIN = r"[A-Za-z0-9][A-Za-z0-9-]*(?:\.[A-Za-z0-9-]+)*"
 
 
 class Stage(StrEnum):
@@ -69,6 +73,49 @@ class ServiceConfig(_Table):
     keep_decisions_days: float = Field(default=90, gt=0)
 
 
+def _as_domain(text: str) -> str:
+    if not re.fullmatch(_DOMAIN, domain := text.removeprefix("@")):
+        raise ValueError(f"must be a domain, such as example.edu, not {text!r:.60}")
+    return domain
+
+
+def _as_address(text: str) -> str:
+    if not re.fullmatch(f"{MAILBOX}@{_DOMAIN}", text):
+        raise ValueError(f"must be one plain address, such as hpc@example.edu, not {text!r:.60}")
+    return text
+
+
+Address = Annotated[str, AfterValidator(_as_address)]
+
+
+class DigestConfig(_Table):
+    """Keys that need each other are checked only for sending, so they cannot stop the service."""
+
+    nightly: bool = False
+    days: int = Field(default=7, ge=1, le=366)
+    max_kinds: int = Field(default=3, ge=1, le=20)
+    min_time_hours: float = Field(default=100, ge=0)
+    min_core_hours: float = Field(default=100, ge=0)
+    min_memory_hours: float = Field(default=400, ge=0)
+    min_gpu_hours: float = Field(default=10, ge=0)
+    min_lost_hours: float = Field(default=24, ge=0)
+    exclude_users: frozenset[str] = frozenset()
+    exclude_accounts: frozenset[str] = frozenset()
+    exclude_partitions: frozenset[str] = frozenset()
+    exclude_qos: frozenset[str] = frozenset()
+    template_file: Path | None = None
+    domain: Annotated[str, AfterValidator(_as_domain)] | None = None
+    addresses: dict[str, Address] = Field(default_factory=dict)  # by user, where NAME@domain is not
+    sender: Address | None = None
+    reply_to: Address | None = None
+    mail_program: Path | None = None
+    smtp_host: str | None = None
+    smtp_port: int | None = Field(default=None, ge=1, le=65_535)
+    smtp_tls: Annotated[Literal["none", "starttls", "tls"], AnyCase] = "none"
+    smtp_user: str | None = None
+    smtp_password_file: Path | None = None
+
+
 class Config(_Table):
     """Relative paths start at the state folder."""
 
@@ -81,6 +128,7 @@ class Config(_Table):
     model: ModelConfig = ModelConfig.model_construct()
     advice: AdviceConfig = AdviceConfig.model_construct()
     service: ServiceConfig = ServiceConfig.model_construct()
+    digest: DigestConfig = DigestConfig.model_construct()
 
     @model_validator(mode="before")
     @classmethod
@@ -125,4 +173,5 @@ _PLACES = {
     **dict.fromkeys(ModelConfig.model_fields, "under [model]"),
     **dict.fromkeys(AdviceConfig.model_fields, "under [advice]"),
     **dict.fromkeys(ServiceConfig.model_fields, "under [service]"),
+    **dict.fromkeys(DigestConfig.model_fields, "under [digest]"),
 }

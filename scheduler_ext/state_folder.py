@@ -13,6 +13,7 @@ _OWN_NAMES = (
     "walltime.toml", "walltime*.prom", "jobs.sqlite*", "decisions.sqlite*", "marks.json",
     "service.lock", "nightly.lock", "hook.sock", "ingest.log", "*report.html*", "tuning.json",
     "paused-*.txt", "*.soft-limits", "models", "clusters", "spool", "tuning", "cache",
+    "digest.sqlite*",
 )  # fmt: skip
 
 

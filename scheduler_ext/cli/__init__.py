@@ -12,6 +12,7 @@ from ingest import WalltimeError
 from scheduler_ext.cli import (
     admin,
     cluster,
+    digest,
     forecasts,
     jobs,
     nightly,
@@ -40,7 +41,8 @@ class _Commands(TyperGroup):
 app = typer.Typer(
     cls=_Commands, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
 )
-for module in (suggest, jobs, workflow, records, forecasts, cluster, schedules, nightly, admin):
+_MODULES = suggest, jobs, workflow, records, forecasts, cluster, schedules, nightly, digest, admin
+for module in _MODULES:
     app.add_typer(module.commands)
 
 

@@ -17,6 +17,7 @@ from scheduler_ext.state import State
 if TYPE_CHECKING:
     import pandas as pd
 
+_TRAINED_ON = 100_000  # the newest jobs
 _FORMULA = r"^([=+\-@\t\r])"
 _COMPRESSIONS = {".bz2": "bz2", ".gz": "gzip", ".lz4": "lz4", ".zst": "zstd"}
 
@@ -39,6 +40,15 @@ def jobs_of(
     if jobs.empty:
         raise ingest.WalltimeError("the store holds no jobs: run `walltime ingest`, or name a file")
     return jobs
+
+
+def model_for(file: Path | None, jobs: pd.DataFrame, state: State) -> forecast.Model | None:
+    """The store's model. For a file, or where there is none, one that is trained on the jobs."""
+    if not file and state.promoted_at is not None:
+        return state.models().load()
+    with suppress(ingest.WalltimeError):  # no job has ended
+        return forecast.train(jobs.tail(_TRAINED_ON).reset_index(drop=True), state.settings)
+    return None
 
 
 def _of_one_cluster(jobs: pd.DataFrame, state: State, file: Path) -> pd.DataFrame:

@@ -131,8 +131,9 @@ def report(
     as_json: JsonOption = False,
     folder: StateOption = None,
 ) -> None:
-    """Write one page on accuracy, waste and what the policy would gain."""
+    """Write one page on what walltime did, what is wasted, and what the policy would gain."""
     from scheduler_ext.nightly.versions import list_versions, serving
+    from scheduler_ext.report.answers import verdict
     from scheduler_ext.report.findings import NEWEST_JOBS, Examination
     from scheduler_ext.report.page import render_page
 
@@ -147,8 +148,9 @@ def report(
     with progress_bar("Reporting") as progress:
         findings = Examination(jobs, state, machine, newest, progress).finish(model, versions)
     write_output(output, render_page(findings, anonymous))
-    done = {"verdict": findings.verdict, "jobs": findings.jobs, "report": str(output.absolute())}
-    typer.echo(json.dumps(done) if as_json else f"{findings.verdict}\nThe report is {output}")
+    said = verdict(findings, anonymous)
+    done = {"verdict": said, "jobs": findings.jobs, "report": str(output.absolute())}
+    typer.echo(json.dumps(done) if as_json else f"{said}\nThe report is {output}")
 
 
 @commands.command()

@@ -1,1 +1,4 @@
-"""The HTML report: `findings` measures, with `waste` and `gains`; `page` writes, with `charts`."""
+"""The HTML report.
+
+`findings` measures, with `waste` and `time_use`. `page` writes, with `answers` and `charts`.
+"""

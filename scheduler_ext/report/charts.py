@@ -19,10 +19,11 @@ from matplotlib.axes import Axes  # noqa: E402
 from matplotlib.axis import Axis  # noqa: E402
 from matplotlib.figure import Figure  # noqa: E402
 
+from forecast.outlook import PERCENTILES  # noqa: E402
 from policies import Agreement, Tuning  # noqa: E402
 from scheduler_ext.report.findings import Stretch  # noqa: E402
-from scheduler_ext.report.gains import Kind  # noqa: E402
-from scheduler_ext.report.waste import SHARE_BINS, TIME_BINS_S, Waste  # noqa: E402
+from scheduler_ext.report.time_use import SHARE_BINS, TIME_BINS_S, TimeUse  # noqa: E402
+from scheduler_ext.waste.fixes import Fix  # noqa: E402
 
 _COLOURS = ("ink", "quiet", "rule", "ours", "plain", "harm")
 INK, QUIET, RULE, OURS, PLAIN, HARM = (f"#00000{n + 1}" for n in range(len(_COLOURS)))
@@ -44,6 +45,7 @@ _STYLE = {
 }
 _TIME_TICKS = {10: "10 s", 60: "1 min", 600: "10 min", 3600: "1 h", 21_600: "6 h", 86_400: "1 d"}
 _TIME_TICKS[604_800] = "7 d"
+_RUNS_DRAWN = 100
 
 
 def _chart[**Shown](draw: Callable[Concatenate[Axes, Shown], None]) -> Callable[Shown, Markup]:
@@ -77,10 +79,10 @@ def _mark_dates(axis: Axis, days: float) -> None:
 
 
 @_chart
-def requested_against_used(axes: Axes, waste: Waste) -> None:
+def requested_against_used(axes: Axes, use: TimeUse) -> None:
     middles_s = np.sqrt(TIME_BINS_S[1:] * TIME_BINS_S[:-1])
-    asked, used = np.nonzero(waste.by_time)
-    areas = 1 + 70 * np.sqrt(waste.by_time[asked, used] / waste.by_time.max())
+    asked, used = np.nonzero(use.by_time)
+    areas = 1 + 70 * np.sqrt(use.by_time[asked, used] / use.by_time.max())
     axes.scatter(middles_s[asked], middles_s[used], areas, OURS, alpha=0.55, linewidths=0)
     ends_s = middles_s[asked.min()] / 2, middles_s[asked.max()] * 2
     axes.plot(ends_s, ends_s, color=HARM, linewidth=1, label="The limit")
@@ -91,10 +93,10 @@ def requested_against_used(axes: Axes, waste: Waste) -> None:
 
 
 @_chart
-def share_of_limit_used(axes: Axes, waste: Waste) -> None:
+def share_of_limit_used(axes: Axes, use: TimeUse) -> None:
     below = np.zeros(len(SHARE_BINS) - 1)
-    for (ending, jobs), colour in zip(waste.by_share.items(), (OURS, PLAIN, HARM), strict=True):
-        above = below + jobs / waste.jobs
+    for (ending, jobs), colour in zip(use.by_share.items(), (OURS, PLAIN, HARM), strict=True):
+        above = below + jobs / use.jobs
         axes.stairs(above, SHARE_BINS, baseline=below, fill=True, color=colour, label=ending)
         below = above
     axes.set(xlim=(0, 1), ylim=(0, 1.35 * below.max()), xlabel="Share of its limit that a job used")
@@ -123,20 +125,24 @@ def risk_over_time(axes: Axes, stretches: Sequence[Stretch], promised: float) ->
 
 
 @_chart
-def survival_curve(axes: Axes, kind: Kind) -> None:
-    first_s = min(kind.held_curve_s[9], np.quantile(kind.runs_s, 0.1), kind.advised_s / 10) / 1.5
-    running = 1 - np.arange(1, len(kind.held_curve_s) + 1) / 100
-    seconds = np.r_[min(first_s, kind.held_curve_s[0]), kind.held_curve_s[0], kind.held_curve_s]
-    running = np.r_[1, 1, running]
+def survival_curve(axes: Axes, fix: Fix) -> None:
+    """For a fix that changes a finite time limit."""
+    curve_s = fix.forecast.outlook[:PERCENTILES]
+    runs_s = fix.kind.jobs.elapsed_s.tail(_RUNS_DRAWN).clip(lower=1)
+    asked_s = fix.request.limit_s
+    advised_s = fix.limit_s or asked_s
+    first_s = min(curve_s[9], runs_s.quantile(0.1), advised_s / 10) / 1.5
+    last_s = max(asked_s, advised_s)
+    seconds = np.r_[min(first_s, curve_s[0]), curve_s[0], curve_s]
+    running = np.r_[1, 1, 1 - np.arange(1, len(curve_s) + 1) / 100]
     axes.fill_between(seconds, running, color=OURS, alpha=0.12, linewidth=0)
     axes.plot(seconds, running, color=OURS)
-    axes.plot(kind.runs_s, np.full(len(kind.runs_s), 0.03), "|", color=INK, alpha=0.45)
-    for label, limit_s, colour in (("Asked", kind.limit_s, HARM), ("Advised", kind.advised_s, INK)):
+    axes.plot(runs_s, np.full(len(runs_s), 0.03), "|", color=INK, alpha=0.45)
+    for label, limit_s, colour in (("Asked", asked_s, HARM), ("Advised", advised_s, INK)):
         axes.axvline(limit_s, color=colour, linewidth=1, linestyle="--")
-        side = -1 if limit_s < max(kind.limit_s, kind.advised_s) else 1
+        side = -1 if limit_s < last_s else 1
         text = axes.annotate(label, (limit_s, 0.85), (8 * side, 0), textcoords="offset points")
         text.set(color=colour, rotation=90, horizontalalignment="center", va="center")
-    last_s = max(kind.limit_s, kind.advised_s)
     axes.set(xscale="log", xlim=(first_s, last_s * (last_s / first_s) ** 0.08), ylim=(0, 1.04))
     axes.set(xlabel="Time since its start", ylabel="Chance of still running")
     axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))

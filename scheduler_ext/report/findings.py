@@ -14,11 +14,9 @@ from forecast import Evaluation, Model, Scores, Settings
 from forecast.training import Progress
 from ingest import WalltimeError
 from policies import Cluster, Comparison, ToFit, Tuning
-from policies.replay.verdict import LEAST_GAIN
 from scheduler_ext.background import in_background
 from scheduler_ext.nightly.versions import Version
-from scheduler_ext.report.gains import Kind, find_gains
-from scheduler_ext.report.waste import Waste, measure_waste
+from scheduler_ext.report.waste import WasteFindings, find_waste
 from scheduler_ext.state import State
 
 NEWEST_JOBS = 100_000
@@ -40,46 +38,16 @@ class Findings:
     first: float
     last: float
     promised_risk: float
-    waste: Waste | None
+    waste: WasteFindings
     examined: int  # the newest jobs, which all below is about
     refit_days: float
     evaluation: Evaluation
     stretches: Sequence[Stretch]
     comparison: Comparison | None = None
     why_no_replay: str = ""
-    kinds: Sequence[Kind] = ()
     tuning: Tuning | None = None
     versions: Sequence[Version] = ()
-
-    @property
-    def verdict(self) -> str:
-        if not self.waste:
-            return "No job with a time limit has ended, so there is nothing to judge yet."
-        used = f"Jobs used {self.waste.used_share:.0%} of the time that they asked for"
-        return f"{used}; {self._of_advice()}{self._of_policy()}."
-
-    def _of_advice(self) -> str:
-        scores = self.evaluation.scores
-        if not scores.tested:
-            return "the record does not yet support shorter limits"
-        return (
-            f"walltime's advice would have given back {scores.reclaimed:.0%} of the rest, falling "
-            f"short for {scores.cut_short:.1%} of advised jobs ({100 * self.promised_risk:g}% "
-            "promised)"
-        )
-
-    def _of_policy(self) -> str:
-        if not (replay := self.comparison) or replay.gain is None:
-            return ""
-        if replay.doubt:
-            return ", and the replay cannot tell what the scheduling policy would have done"
-        off, ours = replay.runs["off"].slowdown, replay.runs["policy"].slowdown
-        change = f"the policy would have cut mean slowdown from {off:,.1f} to {ours:,.1f}"
-        if replay.helps:
-            return f", and {change}"
-        if replay.gain >= LEAST_GAIN:
-            return f", and {change}, though at a price in waits"
-        return ", and the scheduling policy would not have helped"
+    live: None = None
 
 
 class Examination:
@@ -131,12 +99,11 @@ class Examination:
             first=float(jobs.submit.min()),
             last=forecast.last_moment(jobs),
             promised_risk=settings.risk,
-            waste=measure_waste(jobs),
+            waste=find_waste(jobs, model or _trained(recent, settings), settings),
             examined=len(recent),
             refit_days=self._refit_days,
             evaluation=evaluation,
             stretches=_stretches(recent, evaluation.forecasts),
-            kinds=_kinds(recent, model, settings),
             tuning=_last_tuning(self._state),
             versions=versions,
         )
@@ -172,10 +139,10 @@ def _stretches(jobs: pd.DataFrame, forecasts: pd.DataFrame) -> list[Stretch]:
     return [stretch for stretch in found if stretch.scores.tested >= _FEWEST_TESTED]
 
 
-def _kinds(jobs: pd.DataFrame, model: Model | None, settings: Settings) -> list[Kind]:
+def _trained(jobs: pd.DataFrame, settings: Settings) -> Model | None:
     with suppress(WalltimeError):  # no job has ended
-        return find_gains(jobs, model or forecast.train(jobs, settings), settings)
-    return []
+        return forecast.train(jobs, settings)
+    return None
 
 
 def _last_tuning(state: State) -> Tuning | None:

@@ -1,22 +1,26 @@
 """Findings as one HTML page that needs no network and runs no script."""
 
 import math
+import re
 import time
 from collections import defaultdict
-from collections.abc import Sequence
 from importlib.metadata import version
 
 import jinja2
+from markupsafe import Markup, escape
 
 from policies import LABELS
 from scheduler_ext.nightly.versions import HEADINGS
-from scheduler_ext.report import charts
+from scheduler_ext.report import answers, charts
 from scheduler_ext.report.findings import Findings
-from scheduler_ext.report.gains import RECENT_DAYS, Kind
-from scheduler_ext.time_text import slurm_time, spoken_time
+from scheduler_ext.time_text import spoken_time
+from scheduler_ext.waste import kind_text
+from scheduler_ext.waste.fix_text import Paste, paste_of
+from scheduler_ext.waste.fixes import Fix
+from scheduler_ext.waste.kinds import RECENT_DAYS
 
 _NAME_CHARACTERS = 48
-_OWNERS, _KINDS_AN_OWNER, _TIMEOUT_KINDS, _CURVES = 6, 2, 5, 4
+_CURVES = 4
 _FIGURES = {
     "slowdown": "Mean slowdown",
     "mean_wait_h": "Mean wait",
@@ -43,8 +47,14 @@ class _Names:
         text = "".join(c if c.isprintable() else "\ufffd" for c in name[:_NAME_CHARACTERS])
         return text + "…" * (len(name) > _NAME_CHARACTERS)
 
+    def paste(self, fix: Fix, name: str) -> Paste | None:
+        """The lines for a workflow's step hold its name."""
+        stand_in = self.shown(name, "job").replace(" ", "") if self._anonymous else None
+        return paste_of(fix, stand_in)
+
 
 def render_page(findings: Findings, anonymous: bool = False) -> str:
+    names = _Names(anonymous)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("scheduler_ext.report"),
         autoescape=True,
@@ -53,39 +63,42 @@ def render_page(findings: Findings, anonymous: bool = False) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "named": _Names(anonymous).shown,
+        "named": names.shown,
         "number": lambda value, digits=0: _formatted(value, f",.{digits}f"),
         "percent": lambda value, digits=0: _formatted(value, f".{digits}%"),
         "day": lambda moment: time.strftime("%-d %b %Y", time.localtime(moment)),
         "period": lambda days: f"{days:.0f} days" if days >= 2 else spoken_time(days * 86_400),
         "sentence": lambda words: words[0].upper() + words[1:],
-        "spoken": spoken_time,
-        "slurm_time": slurm_time,
+        "with_code": _with_code,
+        "counted": kind_text.counted,
+        "hours": kind_text.hours,
+        "kind_name": kind_text.kind_name,
+        "kind_size": kind_text.kind_size,
+        "paste": names.paste,
+        "share_in_words": kind_text.share_in_words,
+        "waste_heading": kind_text.HEADINGS.get,
+        "waste_sentences": kind_text.waste_sentences,
     }
-    owners = _by_owner([kind for kind in findings.kinds if kind.advised_s < kind.limit_s])
-    timing_out = [kind for kind in findings.kinds if kind.advised_s > kind.limit_s][:_TIMEOUT_KINDS]
-    curves = [kinds[0] for kinds in owners[: _CURVES - bool(timing_out)]] + timing_out[:1]
+    curves = [fix for fix in findings.waste.fixes if fix.limit_s and fix.request.limit_s < math.inf]
     return environment.get_template("page.html").render(
         found=findings,
-        owners=[kinds[:_KINDS_AN_OWNER] for kinds in owners[:_OWNERS]],
-        timing_out=timing_out,
-        curves=curves,
+        curves=curves[:_CURVES],
+        answers=answers,
         anonymous=anonymous,
         charts=charts,
         now=time.time(),
         release=version("slurm-walltime"),
         FIGURES=_FIGURES,
         LABELS=LABELS,
+        WASTES=kind_text.HEADINGS,
         MODEL_HEADINGS=HEADINGS,
         RECENT_DAYS=RECENT_DAYS,
     )
 
 
-def _by_owner(kinds: Sequence[Kind]) -> list[list[Kind]]:
-    owned = defaultdict(list)
-    for kind in kinds:
-        owned[kind.owner].append(kind)
-    return sorted(owned.values(), key=lambda own: -sum(k.gain_h for k in own[:_KINDS_AN_OWNER]))
+def _with_code(text: str) -> Markup:
+    """Our sentences put commands between backticks."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))
 
 
 def _formatted(value: float, form: str) -> str:

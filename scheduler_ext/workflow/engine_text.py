@@ -3,7 +3,7 @@
 import json
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from forecast.retries import ATTEMPTS, FEWEST_RUNS
 from ingest.workflow_steps import Engine
@@ -13,38 +13,53 @@ from scheduler_ext.workflow.runs import Runs
 
 _RETRIES = ATTEMPTS - 1
 _YAML_KEYWORDS = ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
+_COMMENT_MARKS = {Engine.SNAKEMAKE: "#", Engine.NEXTFLOW: "//"}
 
 
 def engine_lines(runs: Runs, steps: Sequence[StepResources]) -> list[str]:
-    is_snakemake = runs.engine is Engine.SNAKEMAKE
-    mark = "#" if is_snakemake else "//"
-    write = _snakemake_profile if is_snakemake else _nextflow_configuration
-    # A group of Snakemake's rules may have a name that no rule could have.
-    steps = [step for step in steps if step.name.isidentifier()]
-    unplanned = [step.name for step in steps if not (is_snakemake or _is_planned(step))]
+    engine = runs.engine
+    mark = _COMMENT_MARKS[engine]
     listed = []
     left_out = []
-    for step in steps:
-        if why := _why_left_out(step, unplanned):
-            left_out.append(f"{mark} {step.name} is left as it is: {why}.")
-        else:
+    for name in filter(_is_nameable, (step.name for step in steps)):
+        step, why_not = pastable_step(engine, steps, name)
+        if step:
             listed.append(step)
+        else:
+            left_out.append(f"{mark} {name} is left as it is: {why_not}.")
     introduction = [f"{mark} {line}" for line in _introduction(runs)]
-    return [*introduction, *write(listed), *left_out]
+    return [*introduction, *_WRITERS[engine](listed, {}), *left_out]
+
+
+def pastable_step(
+    engine: Engine, steps: Sequence[StepResources], name: str
+) -> tuple[StepResources | None, str]:
+    """Return the step of that name among all of a user's, or else why it must stay as it is."""
+    step = next((one for one in steps if one.name == name), None)
+    if not (step and _is_nameable(name)):
+        return None, "its engine would not know it by this name"
+    if not step.time_s:
+        return None, f"{step.completed} of its runs completed, and {FEWEST_RUNS} are needed"
+    # Nextflow applies the selector ALIGN to WGS:ALIGN too, unless that has its own.
+    for other in steps if engine is Engine.NEXTFLOW else ():
+        if other.name.endswith(f"_{name}") and not _is_planned(other):
+            return None, f"its resources could also be given to {other.name}"
+    return step, ""
+
+
+def step_lines(engine: Engine, step: StepResources, cpus: float | None = None) -> list[str]:
+    """Return one step's configuration without comments. `cpus` also sets its cores."""
+    written = _WRITERS[engine]([step], {step.name: int(cpus)} if cpus else {})
+    return [line for line in written if not line.lstrip().startswith(_COMMENT_MARKS[engine])]
+
+
+def _is_nameable(name: str) -> bool:
+    """A group of Snakemake's rules may have a name that no rule could have."""
+    return name.isidentifier()
 
 
 def _is_planned(step: StepResources) -> bool:
     return bool(step.time_s and step.memory_mb)
-
-
-def _why_left_out(step: StepResources, unplanned_processes: Sequence[str]) -> str:
-    if not step.time_s:
-        return f"{step.completed} of its runs completed, and {FEWEST_RUNS} are needed"
-    # Nextflow applies the selector ALIGN to WGS:ALIGN too, unless that has its own.
-    for other in unplanned_processes:
-        if other.endswith(f"_{step.name}"):
-            return f"its resources could also be given to {other}"
-    return ""
 
 
 def _introduction(runs: Runs) -> Iterator[str]:
@@ -65,7 +80,7 @@ def _introduction(runs: Runs) -> Iterator[str]:
         yield f"The jobs ran in {folders:,} folders. --work-dir picks one project."
 
 
-def _snakemake_profile(steps: Sequence[StepResources]) -> Iterator[str]:
+def _snakemake_profile(steps: Sequence[StepResources], cpus: Mapping[str, int]) -> Iterator[str]:
     def by_attempt(plan: Plan, unit: int) -> str:
         first, second, last = _in_units(plan, unit)
         return f'"{first} if attempt == 1 else {second} if attempt == 2 else {last}"'
@@ -74,16 +89,24 @@ def _snakemake_profile(steps: Sequence[StepResources]) -> Iterator[str]:
     if steps:
         yield "set-resources:"
     for step in steps:
-        is_keyword = step.name.lower() in _YAML_KEYWORDS
-        yield f"  {json.dumps(step.name) if is_keyword else step.name}:"
+        yield f"  {_yaml_key(step.name)}:"
         yield from (f"    # {line}" for line in _evidence(step))
         if step.time_s:
             yield f"    runtime: {by_attempt(step.time_s, 60)}"
         if step.memory_mb:
             yield f"    mem_mb: {by_attempt(step.memory_mb, 1)}"
+    if cpus:
+        yield "set-threads:"
+        yield from (f"  {_yaml_key(name)}: {count}" for name, count in cpus.items())
 
 
-def _nextflow_configuration(steps: Sequence[StepResources]) -> Iterator[str]:
+def _yaml_key(name: str) -> str:
+    return json.dumps(name) if name.lower() in _YAML_KEYWORDS else name
+
+
+def _nextflow_configuration(
+    steps: Sequence[StepResources], cpus: Mapping[str, int]
+) -> Iterator[str]:
     def by_attempt(plan: Plan, unit: int, unit_name: str) -> str:
         first, second, last = (f"{amount}.{unit_name}" for amount in _in_units(plan, unit))
         return f"{{ task.attempt == 1 ? {first} : task.attempt == 2 ? {second} : {last} }}"
@@ -97,10 +120,15 @@ def _nextflow_configuration(steps: Sequence[StepResources]) -> Iterator[str]:
             yield f"        time = {by_attempt(step.time_s, 60, 'min')}"
         if step.memory_mb:
             yield f"        memory = {by_attempt(step.memory_mb, 1, 'MB')}"
+        if step.name in cpus:
+            yield f"        cpus = {cpus[step.name]}"
         yield "        errorStrategy = 'retry'"
         yield f"        maxRetries = {_RETRIES}"
         yield "    }"
     yield "}"
+
+
+_WRITERS = {Engine.SNAKEMAKE: _snakemake_profile, Engine.NEXTFLOW: _nextflow_configuration}
 
 
 def _in_units(plan: Plan, unit: int) -> list[int]:

@@ -36,7 +36,7 @@ class StepResources:
 def step_resources(runs: Runs) -> list[StepResources]:
     """Return each step's resources, in the order in which the steps first ran."""
     site, limits = _slurms_settings(runs)
-    jobs = runs.jobs.assign(timed_out=_timed_out(runs.jobs, runs.engine))
+    jobs = runs.jobs.assign(timed_out=timed_out(runs.jobs, runs.engine))
     return [
         _resources(str(name), of_step, site, limits)
         for name, of_step in jobs.groupby("step", sort=False)
@@ -53,12 +53,12 @@ def _slurms_settings(runs: Runs) -> tuple[Site, Limits]:
     return Site({}, {}), Limits()
 
 
-def _timed_out(jobs: pd.DataFrame, engine: Engine) -> pd.Series:
-    timed_out = jobs.state == "TIMEOUT"
+def timed_out(jobs: pd.DataFrame, engine: Engine) -> pd.Series:
+    has_timed_out = jobs.state == "TIMEOUT"
     if engine is Engine.NEXTFLOW:  # its tasks stop themselves, and so fail, just before the limit
         is_near_limit = jobs.elapsed_s >= np.fmax(jobs.limit_s - TIME.slack, jobs.limit_s / 2)
-        timed_out |= (jobs.state == "FAILED") & is_near_limit
-    return timed_out & (jobs.limit_s < math.inf)
+        has_timed_out |= (jobs.state == "FAILED") & is_near_limit
+    return has_timed_out & (jobs.limit_s < math.inf)
 
 
 def _resources(name: str, jobs: pd.DataFrame, site: Site, limits: Limits) -> StepResources:

@@ -45,7 +45,7 @@ def find_runs(state: State, engine: Engine, user: str, project: Path | None) -> 
             source += f" for cluster {state.picked_cluster!r}"
 
     jobs = without_future(jobs)
-    jobs = _with_steps(jobs[jobs.start.notna() & jobs.end.notna()], engine)
+    jobs = with_steps(jobs[jobs.start.notna() & jobs.end.notna()], engine)
     if jobs.empty:
         raise WalltimeError(
             f"no {engine.title()} job of user {user!r} is in {source}{_what_is_needed(engine)}"
@@ -68,7 +68,8 @@ def _from_accounting(state: State, user: str) -> pd.DataFrame:
     return as_whole_runs(job_table(settle(pd.concat([job_table(pd.DataFrame()), *batches])).jobs))
 
 
-def _with_steps(jobs: pd.DataFrame, engine: Engine) -> pd.DataFrame:
+def with_steps(jobs: pd.DataFrame, engine: Engine) -> pd.DataFrame:
+    """Return the jobs that this engine submitted, with the further column `step`."""
     texts = jobs[["name", "comment"]].fillna("").to_numpy()
     steps = (step_of(name, comment) for name, comment in texts)
     names = [step.name if step and step.engine is engine else None for step in steps]

@@ -1,0 +1,164 @@
+"""Chooses which users get a digest, and which of their kinds of job it is about."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from functools import cached_property
+
+import pandas as pd
+
+from forecast import Model, Settings, last_moment
+from ingest import Wishes
+from ingest.job_names import identify
+from scheduler_ext.config import Config
+from scheduler_ext.digest.ledger import Memory
+from scheduler_ext.waste.fixes import Fix, FixFinder
+from scheduler_ext.waste.kinds import RECENT_DAYS, Ranking, WastefulKind, with_kinds
+from scheduler_ext.waste.measures import Measured, Waste, measure_jobs
+
+_MOST_TRIED = 4  # times `max_kinds`: how far down a user's kinds we look for some with a fix
+
+
+class Silence(StrEnum):
+    """Why a user gets no mail."""
+
+    EXCLUDED = "excluded in walltime.toml"
+    OPTED_OUT = "opted out"
+    MAILED = "mailed in the last week"
+    LITTLE_WASTE = "below the thresholds of [digest]"
+    TOLD = "told the same before"
+    NO_FIX = "no line to paste"
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    user: str
+    fixes: Sequence[Fix]  # the most wasteful first
+    topics: frozenset[str]  # by which the ledger knows this advice again
+
+
+class Selection:
+    """The last `days` of one cluster's jobs, up to the last moment that they tell of.
+
+    `get_model` is called only if somebody needs a fix.
+    """
+
+    def __init__(
+        self,
+        jobs: pd.DataFrame,
+        days: float,
+        config: Config,
+        settings: Settings,
+        get_model: Callable[[], Model | None],
+    ) -> None:
+        self._config = config
+        self._settings = settings
+        self._get_model = get_model
+        self.last = last_moment(jobs)
+        self.first = max(self.last - days * 86_400, float(jobs.submit.min()))
+        self._recent = with_kinds(jobs, self.last, max(days, RECENT_DAYS))
+        ended = self._recent[self._recent.end >= self.first]
+        self.users = sorted(ended.user.dropna().unique())
+        self.measured = _without_auto_limits(measure_jobs(ended[_are_counted(ended, config)]))
+        self._ranking = Ranking(self.measured, ended.kind)
+
+    @cached_property
+    def finder(self) -> FixFinder:
+        return FixFinder(self._recent, self._get_model(), self._settings)
+
+    def for_mail(self, user: str, memory: Memory) -> Summary | Silence:
+        if user in self._config.digest.exclude_users | self._config.advice.quiet_users:
+            return Silence.EXCLUDED
+        if (wish := memory.wishes.get(user)) and not wish.wants_mail:
+            return Silence.OPTED_OUT
+        if user in memory.mailed_this_week:
+            return Silence.MAILED
+        kinds = self._wasteful_kinds(user, self._thresholds)
+        if not kinds:
+            return Silence.LITTLE_WASTE
+        news = [_without_told(kind, user, memory) for kind in kinds]
+        summary = self._summary(user, (kind for kind in news if kind.amounts))
+        if any(fix.has_lines for fix in summary.fixes):
+            return summary
+        was_told = any(new.amounts != kind.amounts for new, kind in zip(news, kinds, strict=True))
+        return Silence.TOLD if was_told else Silence.NO_FIX
+
+    def regardless(self, user: str) -> Summary:
+        """Return a user's summary without thresholds, for somebody who asks to see it."""
+        return self._summary(user, self._wasteful_kinds(user, None))
+
+    @property
+    def _thresholds(self) -> dict[Waste, float]:
+        digest = self._config.digest
+        return {
+            Waste.TIME: digest.min_time_hours,
+            Waste.MEMORY: digest.min_memory_hours,
+            Waste.CORES: digest.min_core_hours,
+            Waste.GPUS: digest.min_gpu_hours,
+            Waste.TIMEOUTS: digest.min_lost_hours,
+            Waste.OUT_OF_MEMORY: digest.min_lost_hours,
+        }
+
+    def _wasteful_kinds(self, user: str, least: Mapping[Waste, float] | None) -> list[WastefulKind]:
+        return self._ranking.of_user(user, least, _MOST_TRIED * self._config.digest.max_kinds)
+
+    def _summary(self, user: str, kinds: Iterable[WastefulKind]) -> Summary:
+        """Kinds that have a fix come before those that have none, if there is no room for all."""
+        most = self._config.digest.max_kinds
+        fixes = []
+        for kind in kinds:
+            fixes.append(self.finder.fix(kind))
+            if sum(fix.has_lines for fix in fixes) == most:
+                break
+        chosen = sorted(fixes, key=lambda fix: not fix.has_lines)[:most]
+        chosen.sort(key=lambda fix: -fix.kind.share)
+        # A kind that had no fix is worth another mail once it has one.
+        fixed = [fix.kind for fix in chosen if fix.has_lines]
+        topics = frozenset(_topic(kind, waste) for kind in fixed for waste in kind.amounts)
+        return Summary(user, chosen, topics)
+
+
+def _are_counted(jobs: pd.DataFrame, config: Config) -> pd.Series:
+    digest = config.digest
+    # Slurm folds account and QOS names to lower case.
+    accounts = [name.lower() for name in digest.exclude_accounts | config.advice.quiet_accounts]
+    return ~(
+        jobs.account.str.lower().isin(accounts)
+        | jobs.qos.str.lower().isin([name.lower() for name in digest.exclude_qos])
+        | jobs.partition.isin(digest.exclude_partitions)
+        | _have_wish(jobs, "off")
+    )
+
+
+def _without_auto_limits(measured: Measured) -> Measured:
+    """A job with walltime=auto is meant to ask for plenty: Slurm plans with less."""
+    is_auto = _have_wish(measured.jobs, "auto")
+    asked = measured.asked.copy()
+    wasted = measured.wasted.copy()
+    for table in (asked, wasted):
+        table[Waste.TIME] = table[Waste.TIME].mask(is_auto)
+    return replace(measured, asked=asked, wasted=wasted)
+
+
+def _have_wish(jobs: pd.DataFrame, wish: str) -> pd.Series:
+    comments = jobs.comment[jobs.comment.str.contains("walltime=", case=False, na=False)].unique()
+    return jobs.comment.isin([one for one in comments if getattr(Wishes.from_comment(one), wish)])
+
+
+def _without_told(kind: WastefulKind, user: str, memory: Memory) -> WastefulKind:
+    amounts = kind.amounts.items()
+    news = {waste: one for waste, one in amounts if (user, _topic(kind, waste)) not in memory.told}
+    return replace(kind, amounts=news)
+
+
+def _topic(kind: WastefulKind, waste: Waste) -> str:
+    """Advice is the same if it is for the same script, and again to ask for less, or for more.
+
+    The amounts are left out, since they move a little every week.
+    """
+    job = kind.newest
+    script = identify(job.name, job.comment, job.work_dir, job.user).script
+    return hashlib.sha256(repr((kind.cluster, script, waste.is_lost_work)).encode()).hexdigest()[
+        :16
+    ]

@@ -1,0 +1,152 @@
+"""Each wasteful kind's fix: the changes that it needs, made to fit together."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+import pandas as pd
+
+from forecast import Forecast, Forecaster, Model, Settings, last_moment
+from ingest import Request
+from ingest.history.keys import encode_request
+from ingest.workflow_steps import Engine, Step, step_of
+from scheduler_ext.waste import changes
+from scheduler_ext.waste.changes import KEEP, Case, Change
+from scheduler_ext.waste.kinds import WastefulKind, newest_request
+from scheduler_ext.waste.measures import Waste
+from scheduler_ext.workflow.engine_text import pastable_step
+from scheduler_ext.workflow.resources import StepResources, step_resources
+from scheduler_ext.workflow.runs import Runs, with_steps
+
+_NEWEST_RUNS = 100  # that a line must cover
+_RETRYING_ENGINES = (Engine.SNAKEMAKE, Engine.NEXTFLOW)
+
+
+@dataclass(frozen=True, slots=True)
+class Fix:
+    """What a kind's next job should ask for. An amount of None leaves that part as it is."""
+
+    kind: WastefulKind
+    request: Request  # that of its newest job, which may not have ended
+    forecast: Forecast
+    step: Step | None
+    limit_s: float | None = None
+    node_mb: float | None = None
+    cpus: float | None = None
+    gpus: float | None = None
+    attempts: StepResources | None = None  # for an engine that retries, in place of time and memory
+    asks_memory_per_cpu: bool | None = None  # None: its jobs do not show how it asks
+    reasons: tuple[str, ...] = ()
+
+    @property
+    def has_lines(self) -> bool:
+        return any((self.limit_s, self.node_mb, self.cpus, self.gpus, self.attempts))
+
+    @property
+    def first_limit_s(self) -> float | None:
+        """The new time limit. For an engine that retries, it is that of the first attempt."""
+        if self.attempts and self.attempts.time_s:
+            return self.attempts.time_s.amounts[0]
+        return self.limit_s
+
+
+class FixFinder:
+    """Finds fixes from the recent jobs, as `with_kinds` gives them."""
+
+    def __init__(self, jobs: pd.DataFrame, model: Model | None, settings: Settings) -> None:
+        self._by_kind = jobs.groupby("kind")
+        self._by_user = jobs.groupby(jobs.user.fillna(""))
+        self._model = model
+        self._risk = settings.risk
+        self._now = last_moment(jobs) + 1
+        # No model is given at first, or it would also advise each job that it has not seen.
+        self.forecaster = Forecaster(None, jobs, settings).with_model(model)
+        self._steps_of = cache(self._find_steps)
+
+    def fix(self, kind: WastefulKind) -> Fix:
+        case = self._case(kind)
+        request = case.request
+        step = step_of(request.name, request.comment)
+        fix = Fix(kind, request, case.forecast, step)
+        wastes = kind.amounts.keys()
+        cores = changes.cores_change(case) if Waste.CORES in wastes else KEEP
+        gpus = changes.gpus_change(case) if Waste.GPUS in wastes else KEEP
+        if step and step.engine in _RETRYING_ENGINES:
+            return self._for_retries(fix, step, cores, gpus)
+
+        is_about_time = wastes & {Waste.TIME, Waste.TIMEOUTS}
+        is_about_memory = wastes & {Waste.MEMORY, Waste.OUT_OF_MEMORY}
+        time = changes.time_change(case) if is_about_time else KEEP
+        memory = changes.memory_change(case) if is_about_memory else KEEP
+        time, cores = _allowing_for_fewer_cores(case, time, cores)
+        node_mb = memory.amount
+        if (cores.amount or gpus.amount) and not node_mb and case.node_mb > 0:
+            # Its memory may be given for each CPU or GPU, if only by a default, and would shrink.
+            node_mb = case.node_mb
+        return replace(
+            fix,
+            limit_s=time.amount,
+            node_mb=node_mb,
+            cpus=cores.amount,
+            gpus=gpus.amount,
+            asks_memory_per_cpu=self._asks_memory_per_cpu(request),
+            reasons=_reasons(time, memory, cores, gpus),
+        )
+
+    def _case(self, kind: WastefulKind) -> Case:
+        jobs = self._by_kind.get_group(kind.key)
+        request = newest_request(jobs)
+        longest_s = most_node_mb = math.inf
+        if self._model:
+            longest_s, most_node_mb = self._model.ceilings.of(encode_request(request))[:, 0]
+        return Case(
+            request=request,
+            forecast=self.forecaster.forecast(request, self._now),
+            runs=jobs[jobs.elapsed_s.notna()].tail(_NEWEST_RUNS),
+            longest_s=longest_s,
+            most_node_mb=most_node_mb,
+            risk=self._risk,
+        )
+
+    def _for_retries(self, fix: Fix, step: Step, cores: Change, gpus: Change) -> Fix:
+        """Time and memory are those of `walltime workflow`. GPUs have no one spelling there."""
+        steps = self._steps_of(fix.request.user, step.engine)
+        attempts, _ = pastable_step(step.engine, steps, step.name)
+        if not attempts:
+            why = f"This step cannot be planned yet. `walltime workflow {step.engine}` says why."
+            return replace(fix, reasons=(why,))
+        if gpus.amount:
+            gpus = Change(None, f"{gpus.why} {gpus.amount:.0f} may do.")
+        return replace(fix, attempts=attempts, cpus=cores.amount, reasons=_reasons(cores, gpus))
+
+    def _find_steps(self, user: str, engine: Engine) -> list[StepResources]:
+        jobs = self._by_user.get_group(user)
+        ended = jobs[jobs.start.notna() & jobs.end.notna()]
+        return step_resources(Runs(engine, with_steps(ended, engine), is_live=False))
+
+    def _asks_memory_per_cpu(self, request: Request) -> bool | None:
+        """Accounting has only the total. But a script's other sizes may show what stays fixed."""
+        jobs = self._by_user.get_group(request.user)
+        jobs = jobs.loc[jobs.name == request.name, ["cpus", "nodes", "mem_mb"]].dropna()
+        if (jobs.cpus / jobs.nodes).nunique() < 2:
+            return None
+        if (jobs.mem_mb / jobs.cpus).nunique() == 1:
+            return True
+        return False if (jobs.mem_mb / jobs.nodes).nunique() == 1 else None
+
+
+def _allowing_for_fewer_cores(case: Case, time: Change, cores: Change) -> tuple[Change, Change]:
+    """A job that uses all its cores now and then runs longer on fewer, and must not time out."""
+    if not cores.amount:
+        return time, cores
+    slowest_s = changes.slowest_run_s(case, cores.amount)
+    if slowest_s > np.fmax(case.request.limit_s, time.amount or 0):
+        return time, Change(None, f"{cores.why} With fewer, it may need a longer limit.")
+    if time.amount and time.amount < slowest_s:
+        return Change(slowest_s, "The limit allows for a slower run on fewer cores."), cores
+    return time, cores
+
+
+def _reasons(*several: Change) -> tuple[str, ...]:
+    return tuple(change.why for change in several if change.why)
