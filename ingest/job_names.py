@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from enum import IntEnum
 
+from ingest.request import Request
 from ingest.workflow_steps import UUID, step_of
 
 _NAME_CHARACTERS = 200
@@ -48,6 +49,10 @@ def identify(name: str, comment: str, work_dir: str, user: str) -> Identity:
     if folder.rpartition("/")[2] in (user, *_SHARED_FOLDERS):
         return Identity(stem, f"{stem}\0", Naming.UNKNOWN)
     return Identity(stem, f"{stem}\0{folder}", Naming.BY_FOLDER)
+
+
+def naming_of(request: Request) -> Naming:
+    return identify(request.name, request.comment, request.work_dir, request.user).naming
 
 
 def name_stem(name: str) -> str:

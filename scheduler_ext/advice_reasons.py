@@ -4,7 +4,7 @@ import math
 
 from forecast import Forecast, Reason
 from ingest import Request, Wishes
-from ingest.job_names import Naming, identify
+from ingest.job_names import Naming, naming_of
 from scheduler_ext.time_text import spoken_time
 
 _WORDS = {
@@ -34,7 +34,7 @@ _FIRST_IN_FOLDER = "too little history: no job without a --job-name has ended in
 
 def reason_in_words(request: Request, forecast: Forecast) -> str:
     """A clause, without a capital or a full stop."""
-    if forecast.reason is Reason.FIRST_RUN and _goes_by_folder(request):
+    if forecast.reason is Reason.FIRST_RUN and naming_of(request) is Naming.BY_FOLDER:
         return _FIRST_IN_FOLDER
     asked = "your usual limit"
     if 0 < request.limit_s < math.inf:
@@ -43,11 +43,6 @@ def reason_in_words(request: Request, forecast: Forecast) -> str:
     if Wishes.from_comment(request.comment).size > 0:
         longest += " when scaled to this size"
     return _WORDS[forecast.reason].format(asked=asked, longest=longest, spread=_spread(forecast))
-
-
-def _goes_by_folder(request: Request) -> bool:
-    identity = identify(request.name, request.comment, request.work_dir, request.user)
-    return identity.naming is Naming.BY_FOLDER
 
 
 def _spread(forecast: Forecast) -> str:

@@ -56,6 +56,7 @@ def tell_story(folder: Path, say: Callable[[str], None], heading: Callable[[str]
     say(f"$ cat {_SCRIPT}\n{(folder / _SCRIPT).read_text().strip()}")
     show("What should it ask for, and when would it start?", "suggest", _SCRIPT, "--user", user)
     show("When will a user's jobs start and end?", "jobs", "--user", _user_in_queue(jobs))
+    show("What would that first user be mailed?", "digest", "--user", user)
     show("The models, with a way back", "models")
     heading("\nA queue with fair share")
     _write_under_fair_share(jobs, made.cpus, made.end, folder / _FAIR_SHARE)

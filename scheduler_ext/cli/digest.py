@@ -47,7 +47,7 @@ def digest(
 
     hints = reading_hints(file, columns, delimiter, timezone)
     state = state_for(file)
-    run = Digest(state, will_send=send)
+    run = Digest(state, will_send=send, store=None if file else state.store())
     jobs = jobs_of(file, hints, state, state.settings.window_jobs)
     drafts = run.write(jobs, partial(model_for, file, jobs, state), days, user)
     posted = run.send(drafts.letters, jobs) if send else None

@@ -50,12 +50,14 @@ def nightly(
 ) -> None:
     """Ingest, train, check, promote and report: the one line for cron."""
     from scheduler_ext.nightly.night import run_night
+    from scheduler_ext.nightly_digest import send_digests
     from scheduler_ext.nightly_report import start_report
 
     talks = (verbose or sys.stdout.isatty()) and not as_json
     report = start_report if with_report else None
     hints = reading_hints(files, columns, delimiter, timezone)
-    night = run_night(State(), files or (), report, typer.echo if talks else _ignore, _warn, hints)
+    say = typer.echo if talks else _ignore
+    night = run_night(State(), files or (), report, say, _warn, hints, send_digests)
     if as_json:
         typer.echo(json.dumps(asdict(night)))
 

@@ -15,6 +15,7 @@ FILE_NAME = "digest.sqlite"
 # A weekly timer never fires to the second, and one night of the year is an hour short.
 WEEK_S = 7 * 86_400 - 2 * 3600
 REPEAT_AFTER_S = 90 * 86_400
+_BUSY_TIMEOUT_S = 30
 _FORMAT = 1
 _SCHEMA = f"""
     CREATE TABLE IF NOT EXISTS told (user TEXT, at REAL, topic TEXT, UNIQUE (user, at, topic));
@@ -91,7 +92,8 @@ class Ledger:
     def _opened(self) -> Iterator[sqlite3.Connection]:
         """The block is one transaction."""
         try:
-            with closing(sqlite3.connect(self._state.private_file(FILE_NAME), 30)) as ledger:
+            path = self._state.private_file(FILE_NAME)
+            with closing(sqlite3.connect(path, timeout=_BUSY_TIMEOUT_S)) as ledger:
                 (stored_format,) = ledger.execute("PRAGMA user_version").fetchone()
                 if stored_format > _FORMAT:
                     raise WalltimeError(f"{self._path} is from a later release of walltime")

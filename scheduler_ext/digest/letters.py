@@ -105,7 +105,9 @@ def write_letters(
     last_day = _day(selection.last)
     letters = []
     for summary in summaries:
-        period = f"From {first_day} to {last_day}" if first_day != last_day else f"On {last_day}"
+        period = (
+            f"Between {first_day} and {last_day}" if first_day != last_day else f"On {last_day}"
+        )
         values = Values(
             user=printable(summary.user),
             cluster=cluster,

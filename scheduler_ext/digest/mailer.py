@@ -94,14 +94,13 @@ class Mailer:
             raise NotSentError(f"cannot use {server}: {error}") from None
         with closing(connection):
             try:
-                connection.send_message(message, self._sender, [address])
+                connection.sendmail(self._sender, [address], message.as_string())
             except smtplib.SMTPRecipientsRefused as error:
-                code, reply = error.recipients[address]
-                raise RefusedError(f"{server} said {code} {reply.decode('latin-1')!r}") from None
+                raise RefusedError(_refusal(server, *error.recipients[address])) from None
+            except smtplib.SMTPDataError as error:
+                raise RefusedError(_refusal(server, error.smtp_code, error.smtp_error)) from None
             except smtplib.SMTPResponseException as error:
-                raise NotSentError(
-                    f"{server} said {error.smtp_code} {error.smtp_error!r}"
-                ) from None
+                raise NotSentError(_refusal(server, error.smtp_code, error.smtp_error)) from None
             except OSError as error:
                 raise WalltimeError(f"lost {server}: {error}") from None
             with suppress(OSError):
@@ -127,6 +126,10 @@ class Mailer:
             connection.close()
             raise
         return connection
+
+
+def _refusal(server: str, code: int, reply: bytes | str) -> str:
+    return f"{server} said {code} {printable(os.fsdecode(reply))}"
 
 
 def _mistake_in(config: DigestConfig) -> str:

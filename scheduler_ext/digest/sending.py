@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from forecast import Model
-from ingest import WalltimeError
+from forecast import Model, without_future
+from ingest import Store, WalltimeError
 from scheduler_ext.digest import opt_out
 from scheduler_ext.digest.addresses import Addresses
 from scheduler_ext.digest.ledger import Ledger, Memory
@@ -35,10 +35,15 @@ class Posted:
 
 
 class Digest:
-    """Mistakes in the template, and with `will_send` in the settings for mail, show at once."""
+    """Mistakes in the template, and with `will_send` in the settings for mail, show at once.
 
-    def __init__(self, state: State, will_send: bool) -> None:
+    Args:
+        store: Where the jobs come from, if not from a file. It has the opt-outs of all time.
+    """
+
+    def __init__(self, state: State, will_send: bool, store: Store | None) -> None:
         self._state = state
+        self._store = store
         self._config = config = state.config.digest
         self._ledger = Ledger(state)
         self._template = Template(state.folder / (config.template_file or OWN_TEMPLATE))
@@ -109,6 +114,8 @@ class Digest:
 
     def _memory(self, jobs: pd.DataFrame) -> Memory:
         memory = self._ledger.recall(time.time())
+        if self._store:
+            jobs = without_future(self._store.jobs(names=[opt_out.OFF, opt_out.ON]))
         wishes = opt_out.newest_wishes(jobs, memory.wishes)
         if self._mailer:
             self._ledger.keep_wishes(wishes)

@@ -33,6 +33,7 @@ def write_metrics(state: State, night: Night, succeeded: bool) -> None:
         "duration_seconds": (night.seconds, "How long it took"),
         "new_jobs": (night.new_jobs, "Jobs that it stored"),
         "rows_set_aside": (night.rows_set_aside, "Rows of accounting that it could not use"),
+        "digests_sent": (night.digests_sent, "Users whom it mailed"),
         "model_version": (current.version, "The current model; 0: none"),
         "model_timestamp_seconds": (current.trained_at, "When that was trained"),
         "history_timestamp_seconds": (current.through, "The last that it knows of"),

@@ -25,6 +25,8 @@ Say = Callable[[str], None]
 WriteReport = Callable[[Model | None], Path]
 # It is given the state, the jobs, and whether the jobs' cluster runs here.
 StartReport = Callable[[State, pd.DataFrame, bool], WriteReport]
+# It is given the state, the jobs, the model and `warn`, and returns how many mails it sent.
+SendDigests = Callable[[State, pd.DataFrame, Model | None, Say], int]
 
 
 def run_night(
@@ -34,6 +36,7 @@ def run_night(
     say: Say,
     warn: Say,
     hints: ingest.Hints | None = None,
+    send_digests: SendDigests | None = None,
 ) -> Night:
     """Raises WalltimeError on any failure, a refused model included.
 
@@ -44,11 +47,12 @@ def run_night(
         say: Is told of each step that is done.
         warn: Is told what an admin must know even if the run succeeds.
         hints: What the files may not say of themselves.
+        send_digests: Is called last, if the configuration asks for that.
     """
     night, began = Night(), time.monotonic()
     with _shortages_explained(state), _alone(state):
         try:
-            _work(state, files, hints, start_report, night, say, warn)
+            _work(state, files, hints, start_report, send_digests, night, say, warn)
         except BaseException:
             night.seconds = time.monotonic() - began
             with suppress(OSError, WalltimeError):  # the first fault is the one to tell
@@ -64,6 +68,7 @@ def _work(
     files: Sequence[Path],
     hints: ingest.Hints | None,
     start_report: StartReport | None,
+    send_digests: SendDigests | None,
     night: Night,
     say: Say,
     warn: Say,
@@ -116,6 +121,14 @@ def _work(
     if write_report:
         night.report = str(write_report(current))
         say(f"The report is {night.report}")
+    if send_digests and state.config.digest.nightly:
+        try:
+            night.digests_sent = send_digests(state, jobs, current, warn)
+            say(f"Digests sent: {night.digests_sent:,}.")
+        except WalltimeError as error:
+            if not night.check.refusal:
+                raise WalltimeError(f"all went well but the digest: {error}") from None
+            warn(f"the digest: {error}")
     if refusal := night.check.refusal:
         stays = f"Model {version} stays" if current else "There is no model yet"
         raise WalltimeError(

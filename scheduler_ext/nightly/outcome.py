@@ -14,4 +14,5 @@ class Night:
     check: Check | None = None
     promoted: int | None = None
     report: str | None = None
+    digests_sent: int | None = None
     seconds: float = 0

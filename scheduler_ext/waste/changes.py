@@ -2,7 +2,8 @@
 
 The model's advice comes first. But a pasted line stays in its script for months, so it must also
 cover the kind's recent runs. Where the model has nothing that does, those runs alone may give a
-line, with much more room.
+line, with much more room. They may not where jobs have no names: there such lines proved too short
+for a fifth of the later jobs.
 """
 
 import math
@@ -17,6 +18,7 @@ from forecast.own_runs import FEWEST_RUNS
 from forecast.promise import WORTH_SHORTENING
 from forecast.retries import MEMORY, TIME, Resource
 from ingest import Request
+from ingest.job_names import Naming, naming_of
 from scheduler_ext.advice_reasons import reason_in_words
 from scheduler_ext.advice_text import chance, sentence
 from scheduler_ext.time_text import spoken_time
@@ -29,6 +31,7 @@ _ROOM_BY_RECORD = 3
 _ANY_MEMORY = MEMORY._replace(least=0)
 _SAMPLED_S = 60  # Slurm samples memory every 30 s by default, so a shorter run may hide its peak
 _MORE_FOR_THOSE = "and give more only to the jobs that need it."
+_NAMELESS = "Its jobs have no names, so the next one may be any script. A `--job-name` would help."
 _UNCHECKED = "Check that its partition allows that."
 
 
@@ -50,6 +53,10 @@ class Case:
     @property
     def node_mb(self) -> float:
         return self.request.mem_mb / self.nodes
+
+    @property
+    def naming(self) -> Naming:
+        return naming_of(self.request)
 
     @property
     def completed(self) -> pd.DataFrame:
@@ -91,6 +98,8 @@ def time_change(case: Case) -> Change:
     by_record_s = _rounded_up(_ROOM_BY_RECORD * longest_run_s, TIME)
     if by_record_s > WELL_USED * limit_s:
         return Change(None, f"{longest} A limit below {spoken_time(limit_s)} is not safe.")
+    if case.naming is Naming.NAMELESS:
+        return Change(None, _NAMELESS)
     if len(case.completed) < FEWEST_RUNS:
         return Change(None, "Too few runs have completed to tell how long it needs.")
     return Change(by_record_s, f"{longest} The limit goes by its runs alone, so it has much room.")
@@ -124,6 +133,8 @@ def memory_change(case: Case) -> Change:
     by_record_mb = _rounded_up(_ROOM_BY_RECORD * largest_mb, MEMORY)
     if by_record_mb > WELL_USED * case.node_mb:
         return Change(None, f"{largest} Less than {spoken_memory(case.node_mb)} is not safe.")
+    if case.naming is Naming.NAMELESS:
+        return Change(None, _NAMELESS)
     return Change(
         by_record_mb, f"{largest} The memory goes by its runs alone, so it has much room."
     )

@@ -15,7 +15,7 @@ from scheduler_ext.waste.totals import Sums, most_wasteful
 
 RECENT_DAYS = 90  # older runs say little about what a script needs now
 WELL_USED = 0.5  # using this share of a request leaves little to gain
-_WORTH_NAMING = 0.05  # times the share of its kind's largest waste
+_TRIFLE_H = 1  # of any resource
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,12 +60,13 @@ class Ranking:
             if waste.is_lost_work:
                 is_notable[waste] = sums.wasted[waste] > 0
         self._notable = self._shares.where(is_notable, 0)
+        self._is_no_trifle = sums.wasted >= _TRIFLE_H
 
     def worst(self, count: int, of_each: int) -> list[WastefulKind]:
         """Return the kinds that wasted most, with the worst `of_each` for each resource."""
-        largest = self._shares.where(self._shares.eq(self._shares.max(axis=1), axis=0), 0)
+        largest = _largest_only(self._shares)
         is_leader = self._notable.rank(method="first", ascending=False) <= of_each
-        notable = self._notable.where(is_leader, _without_trifles(self._notable))
+        notable = self._notable.where(is_leader, self._notable.where(self._is_no_trifle, 0))
         named = largest.where(largest > 0, notable)
         named = named[named.max(axis=1) > 0]
         return [self._kind(key, named) for key in most_wasteful(named, count, of_each)]
@@ -77,7 +78,7 @@ class Ranking:
         is_own = self._users == user
         named = self._notable[is_own]
         if least is None:
-            named = _without_trifles(named)
+            named = named.where(self._is_no_trifle[is_own], _largest_only(named))
         else:
             named = named.where(self._sums.wasted[is_own].ge(pd.Series(least)), 0)
         largest = named.max(axis=1).sort_values(ascending=False, kind="stable")
@@ -98,5 +99,5 @@ class Ranking:
         )
 
 
-def _without_trifles(shares: pd.DataFrame) -> pd.DataFrame:
-    return shares.where(shares.ge(_WORTH_NAMING * shares.max(axis=1), axis=0), 0)
+def _largest_only(shares: pd.DataFrame) -> pd.DataFrame:
+    return shares.where(shares.eq(shares.max(axis=1), axis=0), 0)

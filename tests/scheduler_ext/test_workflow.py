@@ -13,8 +13,6 @@ import pytest
 import yaml
 
 import ingest
-from scheduler_ext.report.gains import find_gains
-from scheduler_ext.state import State
 
 # Each step's seconds and MB. Both ask for 8 hours and 32 GB.
 NEEDS = {"pass1": (20, 260), "pass2": (3 * 3600, 11 * 1024)}
@@ -130,11 +128,20 @@ def test_the_first_attempt_is_tight_and_the_last_has_the_old_request(
     assert "48 completed runs" in text
 
 
-def test_the_report_names_each_step(trained):
-    state = State(trained)
-    kinds = find_gains(state.store().jobs(), state.models().load(), state.settings)
-    names = {(kind.owner, kind.name) for kind in kinds}
-    assert {("ann", "pass1"), ("ann", "pass2"), ("bo", "MAIN_pass2")} <= names
+@pytest.mark.parametrize("engine", ["snakemake", "nextflow"])
+def test_the_digest_gives_a_step_what_workflow_does(walltime, trained, engine):
+    whole = walltime("workflow", engine, "--state", trained, "--user", OWNERS[engine]).out
+    digest = walltime("digest", "--state", trained, "--user", OWNERS[engine], "--days", 90).out
+    assert "#SBATCH" not in digest
+    blocks = re.findall(r"(?ms)^(?:retries: |process {).*?\n\n", digest)
+    assert len(blocks) == len(NEEDS)
+    for step in NEEDS:
+        (block,) = [block for block in blocks if step in block]
+        if engine == "snakemake":
+            assert snakemakes_attempts(block, step) == snakemakes_attempts(whole, step)
+        else:
+            name = f"MAIN:{step}"
+            assert nextflows_attempts(block, name) == nextflows_attempts(whole, name)
 
 
 def stored(walltime, tmp_path, jobs):
