@@ -97,7 +97,7 @@ def write_letters(
     summaries: Sequence[Summary], selection: Selection, template: Template
 ) -> list[Letter]:
     fixes = [fix for summary in summaries for fix in summary.fixes]
-    gains = waiting_gains(fixes, selection.finder.forecaster) if fixes else {}
+    gains = waiting_gains(fixes, selection)
     measured = selection.measured
     by_user = Sums.by(measured.jobs.user, measured)
     cluster = printable(next(iter(measured.jobs.cluster.dropna()[:1]), ""))

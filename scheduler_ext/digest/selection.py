@@ -1,10 +1,11 @@
 """Chooses which users get a digest, and which of their kinds of job it is about."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
+from itertools import islice
 
 import pandas as pd
 
@@ -14,8 +15,9 @@ from ingest.job_names import identify
 from scheduler_ext.config import Config
 from scheduler_ext.digest.ledger import Memory
 from scheduler_ext.waste.fixes import Fix, FixFinder
-from scheduler_ext.waste.kinds import RECENT_DAYS, Ranking, WastefulKind, with_kinds
+from scheduler_ext.waste.kinds import Ranking, WastefulKind
 from scheduler_ext.waste.measures import Measured, Waste, measure_jobs
+from scheduler_ext.waste.runs import RECENT_DAYS, with_kinds
 
 _MOST_TRIED = 4  # times `max_kinds`: how far down a user's kinds we look for some with a fix
 
@@ -57,15 +59,17 @@ class Selection:
         self._get_model = get_model
         self.last = last_moment(jobs)
         self.first = max(self.last - days * 86_400, float(jobs.submit.min()))
-        self._recent = with_kinds(jobs, self.last, max(days, RECENT_DAYS))
-        ended = self._recent[self._recent.end >= self.first]
+        self.recent = with_kinds(jobs, self.last, max(days, RECENT_DAYS))
+        ended = self.recent[self.recent.end >= self.first]
         self.users = sorted(ended.user.dropna().unique())
         self.measured = _without_auto_limits(measure_jobs(ended[_are_counted(ended, config)]))
         self._ranking = Ranking(self.measured, ended.kind)
+        self._above_thresholds = self._ranking.by_user(self._thresholds)
 
     @cached_property
     def finder(self) -> FixFinder:
-        return FixFinder(self._recent, self._get_model(), self._settings)
+        queue = self.recent[~(self.recent.end < self.first)]
+        return FixFinder(self.recent, self._get_model(), self._settings, queue)
 
     def for_mail(self, user: str, memory: Memory) -> Summary | Silence:
         if user in self._config.digest.exclude_users | self._config.advice.quiet_users:
@@ -74,7 +78,9 @@ class Selection:
             return Silence.OPTED_OUT
         if user in memory.mailed_this_week:
             return Silence.MAILED
-        kinds = self._wasteful_kinds(user, self._thresholds)
+        kinds = list(
+            islice(self._above_thresholds(user), _MOST_TRIED * self._config.digest.max_kinds)
+        )
         if not kinds:
             return Silence.LITTLE_WASTE
         news = [_without_told(kind, user, memory) for kind in kinds]
@@ -86,7 +92,7 @@ class Selection:
 
     def regardless(self, user: str) -> Summary:
         """Return a user's summary without thresholds, for somebody who asks to see it."""
-        return self._summary(user, self._wasteful_kinds(user, None))
+        return self._summary(user, self._ranking.by_user(None)(user))
 
     @property
     def _thresholds(self) -> dict[Waste, float]:
@@ -99,9 +105,6 @@ class Selection:
             Waste.TIMEOUTS: digest.min_lost_hours,
             Waste.OUT_OF_MEMORY: digest.min_lost_hours,
         }
-
-    def _wasteful_kinds(self, user: str, least: Mapping[Waste, float] | None) -> list[WastefulKind]:
-        return self._ranking.of_user(user, least, _MOST_TRIED * self._config.digest.max_kinds)
 
     def _summary(self, user: str, kinds: Iterable[WastefulKind]) -> Summary:
         """Kinds that have a fix come before those that have none, if there is no room for all."""

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from forecast import Forecaster
 from forecast.wait_advice import clear_saving_s
+from scheduler_ext.digest.selection import Selection
 from scheduler_ext.time_text import spoken_wait
 from scheduler_ext.waste.fixes import Fix
 
@@ -25,17 +25,18 @@ class Gain:
     sooner_s: float  # counting only the differences that `suggest` would claim
 
 
-def waiting_gains(fixes: Sequence[Fix], forecaster: Forecaster) -> Mapping[int, Gain]:
+def waiting_gains(fixes: Sequence[Fix], selection: Selection) -> Mapping[int, Gain]:
     """Return one, by the kind's key, for each fix that shortens a limit, if waits are forecast."""
-    samples = [_sample(fix) for fix in fixes if fix.first_limit_s]
-    jobs = pd.concat(samples) if samples else pd.DataFrame()
-    if jobs.empty:
+    new_limits_s = {row: fix.first_limit_s for fix in fixes for row in _sample(fix)}
+    if not new_limits_s:
         return {}
+    jobs = selection.recent.loc[list(new_limits_s)]
+    forecaster = selection.finder.forecaster
     released = _released(jobs)
     looks = np.unique(released.quantile(np.linspace(0, 1, _LOOKS), interpolation="lower"))
     # A look is just before a release, so that the job does not meet itself in the queue.
     moments = pd.Series(looks[np.searchsorted(looks, released, "right") - 1] - 1)
-    both = pd.concat([jobs, jobs.assign(limit_s=jobs.new_limit_s)])
+    both = pd.concat([jobs, jobs.assign(limit_s=pd.Series(new_limits_s))])
     before_s, after_s = forecaster.past_waits_s(both, pd.concat([moments, moments])).reshape(2, -1)
     after_s = np.minimum(after_s, before_s)
     saving_s = [clear_saving_s(*waits_s) or 0 for waits_s in zip(before_s, after_s, strict=True)]
@@ -68,11 +69,11 @@ def waiting_in_words(fix: Fix, gain: Gain | None) -> str:
     return f"{waited} A smaller request fits more gaps, but no clear gain is forecast."
 
 
-def _sample(fix: Fix) -> pd.DataFrame:
+def _sample(fix: Fix) -> pd.Index:
     """Return a few jobs, spread over the period, that asked for more than the new limit."""
     jobs = fix.kind.jobs
-    longer = jobs[jobs.limit_s > fix.first_limit_s]
-    return longer[:: len(longer) // _JOBS_A_KIND + 1].assign(new_limit_s=fix.first_limit_s)
+    longer = jobs.index[jobs.limit_s > (fix.first_limit_s or np.inf)]
+    return longer[:: len(longer) // _JOBS_A_KIND + 1]
 
 
 def _released(jobs: pd.DataFrame) -> pd.Series:

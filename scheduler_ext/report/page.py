@@ -17,7 +17,7 @@ from scheduler_ext.time_text import spoken_time
 from scheduler_ext.waste import kind_text
 from scheduler_ext.waste.fix_text import Paste, paste_of
 from scheduler_ext.waste.fixes import Fix
-from scheduler_ext.waste.kinds import RECENT_DAYS
+from scheduler_ext.waste.runs import RECENT_DAYS
 
 _NAME_CHARACTERS = 48
 _CURVES = 4

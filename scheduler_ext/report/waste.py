@@ -9,8 +9,9 @@ from forecast import Model, Settings, last_moment
 from scheduler_ext.report.time_use import TimeUse, measure_time_use
 from scheduler_ext.waste.fixes import Fix, FixFinder
 from scheduler_ext.waste.gaps import Gap, find_gaps
-from scheduler_ext.waste.kinds import Ranking, with_kinds
+from scheduler_ext.waste.kinds import Ranking
 from scheduler_ext.waste.measures import Waste, measure_jobs
+from scheduler_ext.waste.runs import with_kinds
 from scheduler_ext.waste.totals import Breakdown, Total, breakdowns, totals_of
 
 _GROUPS = 6  # users, accounts and so on
@@ -33,7 +34,8 @@ def find_waste(jobs: pd.DataFrame, model: Model | None, settings: Settings) -> W
     measured = measure_jobs(jobs)
     recent = with_kinds(jobs, last_moment(jobs))
     kinds = Ranking(measured, recent.kind).worst(_KINDS, _KINDS_A_RESOURCE)
-    finder = FixFinder(recent, model, settings)
+    users = [kind.newest.user for kind in kinds]
+    finder = FixFinder(recent[recent.user.fillna("").isin(users)], model, settings)
     return WasteFindings(
         ended_jobs=len(measured.jobs),
         units=measured.units,

@@ -23,7 +23,6 @@ from scheduler_ext.advice_reasons import reason_in_words
 from scheduler_ext.advice_text import chance, sentence
 from scheduler_ext.time_text import spoken_time
 from scheduler_ext.waste.kinds import WELL_USED
-from scheduler_ext.waste.measures import have_timed_out
 
 # Times the most that any recent run took: with the model's consent, and without it.
 _ROOM_OVER_RUNS = 1.1
@@ -41,7 +40,7 @@ class Case:
 
     request: Request  # that of its newest job
     forecast: Forecast
-    runs: pd.DataFrame  # its recent jobs that have started, however they ended
+    runs: pd.DataFrame  # its recent jobs that have started, as `KindRuns` gives them
     longest_s: float  # the most that its partition seems to allow; inf if that is not known
     most_node_mb: float
     risk: float  # the site's
@@ -62,7 +61,7 @@ class Case:
     def completed(self) -> pd.DataFrame:
         """The runs that completed under at least today's limit. The others may be trials."""
         runs = self.runs
-        return runs[(runs.state == "COMPLETED") & ~(runs.limit_s < self.request.limit_s)]
+        return runs[runs.completed & ~(runs.limit_s < self.request.limit_s)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +78,7 @@ def time_change(case: Case) -> Change:
     forecast = case.forecast
     runs = case.runs
     limit_s = case.request.limit_s
-    timeouts = have_timed_out(runs)
+    timeouts = runs.timed_out
     if forecast.verdict is Verdict.EXTEND:
         return _more(forecast.suggested_s, case.longest_s, _models_reason(case))
     if forecast.reason in (Reason.CHAINED, Reason.AT_MAXIMUM):
@@ -112,7 +111,7 @@ def memory_change(case: Case) -> Change:
     if not case.node_mb > 0:
         return KEEP
     advised_mb = forecast.suggested_mem_mb
-    killed_at_mb = (runs.mem_mb / runs.nodes.fillna(1)).where(runs.state == "OUT_OF_MEMORY")
+    killed_at_mb = (runs.mem_mb / runs.nodes.fillna(1)).where(runs.out_of_memory)
     if advised_mb and advised_mb > case.node_mb:
         return _more(advised_mb, case.most_node_mb, "How much memory it needs is not known.")
     if (killed_at_mb >= case.node_mb).mean() > case.risk:
@@ -184,7 +183,7 @@ def gpus_change(case: Case) -> Change:
 
 def slowest_run_s(case: Case, cpus: float) -> float:
     """Return a limit that covers every recent run on fewer cores, however its work is spread."""
-    runs = case.runs[~have_timed_out(case.runs)]
+    runs = case.runs[~case.runs.timed_out]
     return _rounded_up((runs.elapsed_s + runs.cpu_s.fillna(0) / cpus).max(), TIME)
 
 

@@ -1,6 +1,7 @@
 """Each wasteful kind's fix: the changes that it needs, made to fit together."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -13,8 +14,9 @@ from ingest.history.keys import encode_request
 from ingest.workflow_steps import Engine, Step, step_of
 from scheduler_ext.waste import changes
 from scheduler_ext.waste.changes import KEEP, Case, Change
-from scheduler_ext.waste.kinds import WastefulKind, newest_request
+from scheduler_ext.waste.kinds import WastefulKind
 from scheduler_ext.waste.measures import Waste
+from scheduler_ext.waste.runs import KindRuns
 from scheduler_ext.workflow.engine_text import pastable_step
 from scheduler_ext.workflow.resources import StepResources, step_resources
 from scheduler_ext.workflow.runs import Runs, with_steps
@@ -52,16 +54,31 @@ class Fix:
 
 
 class FixFinder:
-    """Finds fixes from the recent jobs, as `with_kinds` gives them."""
+    """Finds fixes for the jobs of some users.
 
-    def __init__(self, jobs: pd.DataFrame, model: Model | None, settings: Settings) -> None:
-        self._by_kind = jobs.groupby("kind")
-        self._by_user = jobs.groupby(jobs.user.fillna(""))
+    Args:
+        jobs: Their recent jobs, as `with_kinds` gives them.
+        queue: Further jobs of anyone, for forecasts of waits.
+    """
+
+    def __init__(
+        self,
+        jobs: pd.DataFrame,
+        model: Model | None,
+        settings: Settings,
+        queue: pd.DataFrame | None = None,
+    ) -> None:
+        self._jobs = jobs
+        self._runs = KindRuns(jobs, jobs.kind)
+        self._asks_memory_per_cpu = _who_asks_memory_per_cpu(jobs)
         self._model = model
         self._risk = settings.risk
         self._now = last_moment(jobs) + 1
+        history = jobs.groupby([jobs.kind, jobs.end.isna()]).tail(_NEWEST_RUNS)
+        if queue is not None:
+            history = pd.concat([history.drop(queue.index, errors="ignore"), queue]).sort_index()
         # No model is given at first, or it would also advise each job that it has not seen.
-        self.forecaster = Forecaster(None, jobs, settings).with_model(model)
+        self.forecaster = Forecaster(None, history, settings).with_model(model)
         self._steps_of = cache(self._find_steps)
 
     def fix(self, kind: WastefulKind) -> Fix:
@@ -90,13 +107,13 @@ class FixFinder:
             node_mb=node_mb,
             cpus=cores.amount,
             gpus=gpus.amount,
-            asks_memory_per_cpu=self._asks_memory_per_cpu(request),
+            asks_memory_per_cpu=self._asks_memory_per_cpu.get((request.user, request.name)),
             reasons=_reasons(time, memory, cores, gpus),
         )
 
     def _case(self, kind: WastefulKind) -> Case:
-        jobs = self._by_kind.get_group(kind.key)
-        request = newest_request(jobs)
+        jobs = self._runs.of(kind.key)
+        request = self._runs.newest_request(kind.key)
         longest_s = most_node_mb = math.inf
         if self._model:
             longest_s, most_node_mb = self._model.ceilings.of(encode_request(request))[:, 0]
@@ -121,19 +138,25 @@ class FixFinder:
         return replace(fix, attempts=attempts, cpus=cores.amount, reasons=_reasons(cores, gpus))
 
     def _find_steps(self, user: str, engine: Engine) -> list[StepResources]:
-        jobs = self._by_user.get_group(user)
-        ended = jobs[jobs.start.notna() & jobs.end.notna()]
+        jobs = self._jobs
+        ended = jobs[(jobs.user.fillna("") == user) & jobs.start.notna() & jobs.end.notna()]
         return step_resources(Runs(engine, with_steps(ended, engine), is_live=False))
 
-    def _asks_memory_per_cpu(self, request: Request) -> bool | None:
-        """Accounting has only the total. But a script's other sizes may show what stays fixed."""
-        jobs = self._by_user.get_group(request.user)
-        jobs = jobs.loc[jobs.name == request.name, ["cpus", "nodes", "mem_mb"]].dropna()
-        if (jobs.cpus / jobs.nodes).nunique() < 2:
-            return None
-        if (jobs.mem_mb / jobs.cpus).nunique() == 1:
-            return True
-        return False if (jobs.mem_mb / jobs.nodes).nunique() == 1 else None
+
+def _who_asks_memory_per_cpu(jobs: pd.DataFrame) -> dict[Hashable, bool]:
+    """Accounting has only a job's total. But a script's other sizes may show what stays fixed.
+
+    Returns an answer for each user and job name where they do.
+    """
+    sizes = jobs[["user", "name", "cpus", "nodes", "mem_mb"]].dropna().drop_duplicates()
+    ratios = {
+        "shapes": sizes.cpus / sizes.nodes,
+        "per_cpu": sizes.mem_mb / sizes.cpus,
+        "per_node": sizes.mem_mb / sizes.nodes,
+    }
+    distinct = pd.DataFrame(ratios).groupby([sizes.user, sizes.name]).nunique()
+    is_telling = (distinct.shapes > 1) & ((distinct.per_cpu == 1) | (distinct.per_node == 1))
+    return (distinct.per_cpu[is_telling] == 1).to_dict()
 
 
 def _allowing_for_fewer_cores(case: Case, time: Change, cores: Change) -> tuple[Change, Change]:

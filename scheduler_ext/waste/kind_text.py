@@ -7,7 +7,7 @@ from ingest.workflow_steps import step_of
 from scheduler_ext.time_text import spoken_time
 from scheduler_ext.waste.changes import spoken_memory
 from scheduler_ext.waste.kinds import WastefulKind
-from scheduler_ext.waste.measures import Waste, have_timed_out
+from scheduler_ext.waste.measures import Waste
 
 HEADINGS = {
     Waste.TIME: "Time",
@@ -87,6 +87,6 @@ def _facts(kind: WastefulKind, waste: Waste) -> str:
         case Waste.GPUS:
             return f"at most {used} busy"
         case Waste.TIMEOUTS:
-            return f"{have_timed_out(jobs).sum():,} of {len(jobs):,} reached the limit"
+            return f"{jobs.timed_out.sum():,} of {len(jobs):,} reached the limit"
         case Waste.OUT_OF_MEMORY:
-            return f"{(jobs.state == 'OUT_OF_MEMORY').sum():,} of {len(jobs):,} killed"
+            return f"{jobs.out_of_memory.sum():,} of {len(jobs):,} killed"

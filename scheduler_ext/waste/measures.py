@@ -52,8 +52,8 @@ class Amount:
 class Measured:
     """The jobs that ran and ended.
 
-    `asked` and `wasted` have a row for each job and a column for each Waste, in its unit. They are
-    NaN where accounting does not say.
+    `asked` and `wasted` have a row for each job and a column for each Waste, in that order and in
+    its unit. They are NaN where accounting does not say.
     """
 
     jobs: pd.DataFrame

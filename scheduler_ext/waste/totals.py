@@ -57,13 +57,11 @@ class Sums:
 
     def amounts(self, *groups: object) -> dict[Waste, Amount]:
         """Return the amounts of these groups together, without the resources never measured."""
-        asked = self.asked.loc[list(groups)].sum()
-        wasted = self.wasted.loc[list(groups)].sum()
-        return {
-            waste: Amount(float(asked[waste]), float(wasted[waste]))
-            for waste in Waste
-            if asked[waste] > 0
-        }
+        rows = self.jobs.index.get_indexer(pd.Index(groups))
+        asked = self.asked.to_numpy()[rows].sum(axis=0).tolist()
+        wasted = self.wasted.to_numpy()[rows].sum(axis=0).tolist()
+        amounts = zip(Waste, map(Amount, asked, wasted, strict=True), strict=True)
+        return {waste: amount for waste, amount in amounts if amount.asked > 0}
 
 
 def totals_of(measured: Measured) -> dict[Waste, Total]:

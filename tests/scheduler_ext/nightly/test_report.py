@@ -12,14 +12,10 @@ from playwright.sync_api import sync_playwright
 
 import ingest
 import policies
-from forecast import Settings, train
-from ingest.job_names import name_stem
-from ingest.workflow_steps import step_of
 from scheduler_ext.nightly.versions import list_versions
+from scheduler_ext.report.answers import helping
 from scheduler_ext.report.findings import Examination
-from scheduler_ext.report.gains import find_gains
 from scheduler_ext.report.page import render_page
-from scheduler_ext.report.waste import measure_waste
 from tests.slurm.cluster import require
 
 HOSTILE = (
@@ -31,11 +27,15 @@ HOSTILE = (
     "W" * 3000,
 )
 SECTIONS = [
-    "Requested against used",
+    "Is it helping?",
+    "What is wasted?",
+    "What should I do next?",
+    "Asked for against used",
+    "The most wasteful jobs, and their fixes",
+    "Where the waste is",
+    "Time limits",
     "Can the forecasts be trusted?",
     "What the policy would do to waits",
-    "Who has most to gain",
-    "Survival curves",
     "Model history",
 ]
 
@@ -49,6 +49,7 @@ def hostile_jobs(exports):
     jobs = exports.jobs
     names = {"name": spoiled(jobs.work_dir), "user": spoiled(jobs.user)}
     names |= {"account": spoiled(jobs.account), "cluster": HOSTILE[1] + "secret"}
+    names |= {"partition": HOSTILE[2] + "secret", "qos": HOSTILE[0] + "secret"}
     return ingest.job_table(jobs.assign(**names))
 
 
@@ -85,11 +86,13 @@ def test_the_page_is_whole_offline_and_fits_the_window(browser, page_file, findi
     page.goto(page_file.as_uri())
 
     assert heard == [page_file.as_uri()]
-    assert page.locator("h1").inner_text() == findings.verdict
+    assert page.locator("#helping p").inner_text() == helping(findings, anonymous=False)
+    answers = page.locator(".answers").bounding_box()
+    assert answers["y"] + answers["height"] <= 640
     assert page.locator("h2").all_inner_texts() == SECTIONS
     assert page.locator("script, img").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") == width
-    for part in page.locator("svg, .paste code").all():
+    for part in page.locator("svg, .paste, #waste td, #groups td").all():
         box = part.bounding_box()
         assert 0 <= box["x"] < box["x"] + box["width"] <= width
     assert page.locator("#tuning svg").count() == 1
@@ -101,12 +104,13 @@ def test_the_page_is_whole_offline_and_fits_the_window(browser, page_file, findi
     assert not re.search(r"\b(nan|inf)\b", shown)
 
 
-def test_a_click_selects_the_whole_line_to_paste(browser, page_file):
+def test_a_click_selects_all_the_lines_to_paste(browser, page_file):
     page = browser.new_page()
     page.goto(page_file.as_uri())
-    page.locator(".paste code").first.click()
+    page.locator(".paste").first.click()
     selected = page.evaluate("getSelection().toString()")
-    assert re.fullmatch(r"#SBATCH --time=(\d+-)?\d\d:\d\d:00", selected.strip())
+    assert selected.strip() == page.locator(".paste").first.inner_text()
+    assert selected.startswith("#SBATCH --")
 
 
 def test_charts_follow_the_dark_scheme(browser, page_file):
@@ -123,58 +127,33 @@ def test_an_anonymous_page_has_the_same_figures_and_no_name(findings, page_file)
     assert "WWW" not in anonymous
 
     def without_names(page):
-        return re.sub(r"<bdi>.*?</bdi>", "", page.partition("<footer>")[0])
+        return re.sub(r"(?s)<bdi>.*?</bdi>|<pre.*?</pre>", "", page.partition("<footer>")[0])
 
     assert without_names(anonymous) == without_names(named)
     assert all(
-        re.fullmatch(r"(user|account|job|cluster) \d+|[\d–]+", name)
+        re.fullmatch(r"(user|account|partition|QOS|job|cluster) \d+|[\d–]+", name)
         for name in re.findall(r"<bdi>(.*?)</bdi>", anonymous)
     )
 
 
-def test_waste_by_hand():
-    columns = ["state", "nodes", "limit_s", "elapsed_s", "end"]
-    rows = [
-        ("COMPLETED", 2, 7200, 1800, 1),
-        ("TIMEOUT", 4, 3600, 3620, 1),
-        ("RUNNING", 8, 3600, 60, np.nan),
-        ("COMPLETED", 8, np.inf, 60, 1),
-        ("CANCELLED", 8, 3600, np.nan, 1),
-    ]
-    jobs = ingest.job_table(pd.DataFrame(rows, columns=columns))
-    waste = measure_waste(jobs)
-    assert (waste.jobs, waste.unit, waste.used_share) == (2, "node-hours", 0.5)
-    assert (waste.requested_h, waste.used_h, waste.timeout_h) == pytest.approx((8, 5, 4))
-    assert measure_waste(jobs.assign(cpus=jobs.nodes, nodes=np.nan)).unit == "CPU-hours"
+def test_a_shorter_line_fits_its_owners_recent_runs(findings):
+    fixes = findings.waste.fixes
+    shorter = [fix for fix in fixes if fix.limit_s and fix.limit_s < fix.request.limit_s]
+    assert len(shorter) >= 6
+    assert all(fix.kind.jobs.elapsed_s.tail(50).max() < fix.limit_s for fix in shorter)
 
 
-def test_a_shorter_line_fits_its_owners_recent_runs(findings, hostile_jobs):
-    shorter = [kind for kind in findings.kinds if kind.advised_s < kind.limit_s]
-    assert len(shorter) >= 10
-    ended = hostile_jobs[hostile_jobs.end.notna()]
-    steps = [step_of(*texts) for texts in ended[["name", "comment"]].fillna("").to_numpy()]
-    step_names = np.array([step and step.name for step in steps])
-    for kind in shorter:
-        alike = (ended.name.map(name_stem) == name_stem(kind.name)) | (step_names == kind.name)
-        runs = ended[alike & (ended.user == kind.owner) & (ended.limit_s == kind.limit_s)].tail(100)
-        assert (runs.elapsed_s > kind.advised_s).mean() <= 0.1
-
-
-@pytest.mark.parametrize(("given_longer", "advised_h"), [(1, []), (3, [1.5])])
-def test_a_longer_line_is_one_that_several_users_have_been_given(given_longer, advised_h):
-    start = 7200.0 * np.arange(24)
-    jobs = pd.DataFrame({"job_id": np.arange(24), "submit": start, "start": start, "nodes": 1})
-    jobs = jobs.assign(user="short", limit_s=3600, elapsed_s=3000, state="COMPLETED")
-    jobs.loc[23, ["elapsed_s", "state"]] = 3600, "TIMEOUT"
-    jobs.loc[:3, "user"], jobs.loc[: given_longer - 1, "limit_s"] = list("abcd"), 5400
-    jobs, settings = ingest.job_table(jobs.assign(end=jobs.start + jobs.elapsed_s)), Settings()
-    kinds = find_gains(jobs, train(jobs, settings), settings)
-    assert [kind.advised_s / 3600 for kind in kinds] == advised_h
+def test_an_anonymous_page_does_not_name_a_workflows_step(exports, site):
+    steps = exports.jobs[exports.jobs.name.str.startswith("nf-")].reset_index(drop=True)
+    found = Examination(steps, site.state).finish()
+    assert "withName: &#39;RNASEQ" in render_page(found)
+    assert "withName: &#39;job1&#39;" in render_page(found, anonymous=True)
+    assert "RNASEQ" not in render_page(found, anonymous=True)
 
 
 def test_the_verdict_admits_a_policy_that_does_not_help(findings):
     def verdict(**outcome):
-        return replace(findings, comparison=replace(findings.comparison, **outcome)).verdict
+        return helping(replace(findings, comparison=replace(findings.comparison, **outcome)), False)
 
     assert "would have cut mean slowdown" in verdict(helps=True, gain=2.0)
     assert "at a price" in verdict(helps=False, gain=2.0)

@@ -14,8 +14,9 @@ from scheduler_ext.sbatch import read_sbatch
 from scheduler_ext.waste.fix_text import paste_of
 from scheduler_ext.waste.fixes import FixFinder
 from scheduler_ext.waste.kind_text import kind_name, share_in_words
-from scheduler_ext.waste.kinds import Ranking, with_kinds
+from scheduler_ext.waste.kinds import Ranking
 from scheduler_ext.waste.measures import measure_jobs
+from scheduler_ext.waste.runs import with_kinds
 from tests.forecast.histories import DAY, END, HOUR, SETTINGS, STEADY, cluster, joined, model, runs
 
 
@@ -23,7 +24,7 @@ def fix_of(own):
     """For the tester's worst kind, on the synthetic cluster."""
     jobs = joined(cluster().jobs.tail(1500), own)
     recent = with_kinds(jobs, END)
-    (kind,) = Ranking(measure_jobs(jobs), recent.kind).of_user("tester", None, 1)
+    kind = next(Ranking(measure_jobs(jobs), recent.kind).by_user(None)("tester"))
     return FixFinder(recent, model(), SETTINGS).fix(kind)
 
 
