@@ -1,6 +1,7 @@
 """One cluster's jobs in a database, which other clusters may share."""
 
 import sys
+from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from typing import NamedTuple, get_type_hints
 
@@ -77,14 +78,18 @@ class Store:
         account: str | None = None,
         until: float | None = None,
         started: bool = False,
+        names: Collection[str] | None = None,
     ) -> pd.DataFrame:
         """The jobs submitted from `since` to `until`; at most the `newest` of them.
 
-        With `started`, those that have not started, or never did, are left out.
+        With `started`, those that have not started, or never did, are left out. With `names`, so
+        are those whose name is none of them.
         """
         conditions: list[sa.ColumnElement[bool]] = []
         if started:
             conditions.append(_JOB.start.is_not(None))
+        if names is not None:
+            conditions.append(_JOB.name.in_(names))
         if since is not None and since > -np.inf:
             conditions.append(_JOB.submit >= float(since))
         if until is not None and until < np.inf:
