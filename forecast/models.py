@@ -75,6 +75,12 @@ class Models:
         """Raises WalltimeError if any part of the model's file is damaged."""
         self._read_whole(version)
 
+    def check_sums(self, version: int) -> None:
+        """As `check`, but only by the file's checksums, which takes no compiled code."""
+        with self._opened(version) as stored:
+            if member := stored.zip.testzip():
+                raise ValueError(f"a bad checksum in {member}")
+
     def numbers(self) -> list[int]:
         """Of all models, damaged ones too, oldest first."""
         return sorted(int(path.stem) for path in self.folder.glob("*.npz") if path.stem.isdecimal())
@@ -108,10 +114,9 @@ class Models:
         from forecast.named_arrays import rebuild
 
         about = self._about(version)
+        # numpy trusts an array's header before it has seen the checksum, or never sees that.
+        self.check_sums(version)
         with self._opened(version) as stored:
-            # numpy trusts an array's header before it has seen the checksum, or never sees that.
-            if member := stored.zip.testzip():
-                raise ValueError(f"a bad checksum in {member}")
             kinds = get_type_hints(Model)
             arrays = brought_up_to_date(dict(stored), about, version)
             parts = {part: rebuild(part, kinds[part], arrays) for part in _PARTS}

@@ -51,8 +51,8 @@ def identify(name: str, comment: str, work_dir: str, user: str) -> Identity:
     return Identity(stem, f"{stem}\0{folder}", Naming.BY_FOLDER)
 
 
-def naming_of(request: Request) -> Naming:
-    return identify(request.name, request.comment, request.work_dir, request.user).naming
+def identity_of(request: Request) -> Identity:
+    return identify(request.name, request.comment, request.work_dir, request.user)
 
 
 def name_stem(name: str) -> str:

@@ -4,7 +4,7 @@ import math
 
 from forecast import Forecast, Reason
 from ingest import Request, Wishes
-from ingest.job_names import Naming, naming_of
+from ingest.job_names import Naming, identity_of
 from scheduler_ext.time_text import spoken_time
 
 _WORDS = {
@@ -34,7 +34,7 @@ _FIRST_IN_FOLDER = "too little history: no job without a --job-name has ended in
 
 def reason_in_words(request: Request, forecast: Forecast) -> str:
     """A clause, without a capital or a full stop."""
-    if forecast.reason is Reason.FIRST_RUN and naming_of(request) is Naming.BY_FOLDER:
+    if forecast.reason is Reason.FIRST_RUN and identity_of(request).naming is Naming.BY_FOLDER:
         return _FIRST_IN_FOLDER
     asked = "your usual limit"
     if 0 < request.limit_s < math.inf:

@@ -1,5 +1,6 @@
 """The report that the nightly run leaves in the state folder."""
 
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,6 +21,7 @@ def start_report(state: State, jobs: pd.DataFrame, live: bool) -> WriteReport:
     """
     from policies import ToFit
     from scheduler_ext.live_cluster import read_cluster
+    from scheduler_ext.live_record import read_live_record
     from scheduler_ext.report.findings import Examination
 
     def begin() -> Examination:
@@ -35,7 +37,8 @@ def start_report(state: State, jobs: pd.DataFrame, live: bool) -> WriteReport:
         # The plotting library is loaded only now, so that it takes no memory from training.
         from scheduler_ext.report.page import render_page
 
-        findings = examination().finish(model, list_versions(state.models()))
+        record = read_live_record(state, time.time(), ask_slurm=live, last_night=False)
+        findings = examination().finish(model, list_versions(state.models()), record)
         return state.write_private(state.cluster_folder / "report.html", render_page(findings))
 
     return write

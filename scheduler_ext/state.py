@@ -25,6 +25,18 @@ class State(ClusterChoice):
         return self.folder / self.config.service.socket
 
     @property
+    def metrics_file(self) -> Path:
+        return self.folder / self.config.service.metrics_file
+
+    @property
+    def nightly_metrics_file(self) -> Path:
+        """Beside the service's. Each further cluster has its own."""
+        stem = f"{self.metrics_file.stem}-nightly"
+        if (folder := self.cluster_folder) != self.folder:
+            stem += f"-{folder.name}"
+        return self.metrics_file.with_stem(stem)
+
+    @property
     def promoted_at(self) -> float | None:
         """When the current model became so. None where there is none that this user can read."""
         try:

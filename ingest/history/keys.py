@@ -9,9 +9,9 @@ import pandas as pd
 from numba import njit
 from numpy.typing import NDArray
 
-from ingest.job_names import Naming, identify
+from ingest.job_kinds import identify_jobs
+from ingest.job_names import Identity, identity_of
 from ingest.request import Request, Wishes
-from ingest.workflow_steps import RULE_PREFIX
 
 
 def _code(text: str) -> float:
@@ -60,8 +60,7 @@ _KEY_FIELDS = np.array([[field in key for field in range(len(FIELDS))] for key i
 def encode_request(request: Request) -> NDArray[np.float64]:
     """(1, FIELDS)."""
     row = {name: encode(getattr(request, field)) for name, (field, encode) in _FROM_TEXT.items()}
-    identity = _encode_identity(request.name, request.comment, request.work_dir, request.user)
-    row |= zip(_OF_IDENTITY, identity, strict=True)
+    row |= zip(_OF_IDENTITY, _encode_identity(identity_of(request)), strict=True)
     row |= {field: getattr(request, field) for field in _NUMBERS}
     return _settle(np.array([[row[field] for field in FIELDS]], np.float64))
 
@@ -73,28 +72,15 @@ def encode_jobs(jobs: pd.DataFrame) -> NDArray[np.float64]:
         which, texts = pd.factorize(jobs[field])
         codes = np.array([*map(encode, texts.tolist()), math.nan])
         requests[:, FIELDS.index(name)] = codes[which]
-    requests[:, [NAME, STEM, NAMED]] = _encode_identities(jobs)
+    identities, places = identify_jobs(jobs)
+    encoded = np.array([*map(_encode_identity, identities)]).reshape(-1, len(_OF_IDENTITY))
+    requests[:, [NAME, STEM, NAMED]] = encoded[places]
     requests[:, LIMIT:] = jobs[list(_NUMBERS)]
     return _settle(requests)
 
 
-def _encode_identity(name: str, comment: str, work_dir: str, user: str) -> tuple[float, ...]:
-    identity = identify(name, comment, work_dir, user)
+def _encode_identity(identity: Identity) -> tuple[float, ...]:
     return _code(identity.name), _code(identity.script), identity.naming
-
-
-def _encode_identities(jobs: pd.DataFrame) -> NDArray[np.float64]:
-    """(jobs, _OF_IDENTITY). Most jobs go by their name alone, so each name is encoded once."""
-    which, distinct = pd.factorize(jobs["name"].fillna(""))
-    by_name = np.array([_encode_identity(name, "", "", "") for name in distinct.tolist()])
-    codes = by_name.reshape(-1, len(_OF_IDENTITY))[which]
-    needs_more = codes[:, _OF_IDENTITY.index("named")] == Naming.UNKNOWN
-    needs_more |= jobs.comment.str.startswith(RULE_PREFIX, na=False).to_numpy()
-    if needs_more.any():
-        texts = jobs.loc[needs_more, ["name", "comment", "work_dir", "user"]].fillna("")
-        which, rows = pd.MultiIndex.from_frame(texts).factorize()
-        codes[needs_more] = np.array([_encode_identity(*row) for row in rows])[which]
-    return codes
 
 
 def kinds(requests: NDArray[np.float64]) -> NDArray[np.int64]:

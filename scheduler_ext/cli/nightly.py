@@ -134,6 +134,7 @@ def report(
     folder: StateOption = None,
 ) -> None:
     """Write one page on what walltime did, what is wasted, and what the policy would gain."""
+    from scheduler_ext.live_record import read_live_record
     from scheduler_ext.nightly.versions import list_versions, serving
     from scheduler_ext.report.answers import verdict
     from scheduler_ext.report.findings import NEWEST_JOBS, Examination
@@ -148,9 +149,11 @@ def report(
     versions = () if file else list_versions(state.models())
     model = state.models().load() if versions and serving(state.models()) else None
     with progress_bar("Reporting") as progress:
-        findings = Examination(jobs, state, machine, newest, progress).finish(model, versions)
+        examination = Examination(jobs, state, machine, newest, progress)
+        live = None if file else read_live_record(state, time.time())
+        findings = examination.finish(model, versions, live)
     write_output(output, render_page(findings, anonymous))
-    said = verdict(findings, anonymous)
+    said = verdict(findings)
     done = {"verdict": said, "jobs": findings.jobs, "report": str(output.absolute())}
     typer.echo(json.dumps(done) if as_json else f"{said}\nThe report is {output}")
 

@@ -14,6 +14,7 @@ from policies.toml_model import MAX_FILE_BYTES
 from scheduler_ext.digest import opt_out
 from scheduler_ext.digest.selection import Selection, Summary
 from scheduler_ext.digest.waiting import Gain, waiting_gains, waiting_in_words
+from scheduler_ext.phrases import listed
 from scheduler_ext.printable import printable
 from scheduler_ext.waste import kind_text
 from scheduler_ext.waste.fix_text import paste_of
@@ -131,8 +132,7 @@ def _overview(summary: Summary, by_user: Sums) -> str:
         if waste in amounts
     ]
     if used:
-        listing = " and ".join(filter(None, [", ".join(used[:-1]), used[-1]]))
-        words += f" They used {listing} that they asked for."
+        words += f" They used {listed(used)} that they asked for."
     return f"{words} {'These have most to gain:' if summary.fixes else 'There is little to gain.'}"
 
 

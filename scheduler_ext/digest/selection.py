@@ -11,7 +11,7 @@ import pandas as pd
 
 from forecast import Model, Settings, last_moment
 from ingest import Wishes
-from ingest.job_names import identify
+from ingest.job_names import identity_of
 from scheduler_ext.config import Config
 from scheduler_ext.digest.ledger import Memory
 from scheduler_ext.waste.fixes import Fix, FixFinder
@@ -160,8 +160,7 @@ def _topic(kind: WastefulKind, waste: Waste) -> str:
 
     The amounts are left out, since they move a little every week.
     """
-    job = kind.newest
-    script = identify(job.name, job.comment, job.work_dir, job.user).script
+    script = identity_of(kind.newest).script
     return hashlib.sha256(repr((kind.cluster, script, waste.is_lost_work)).encode()).hexdigest()[
         :16
     ]

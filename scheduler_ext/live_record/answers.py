@@ -8,6 +8,7 @@ import math
 import numpy as np
 import pandas as pd
 
+from forecast.outcomes import Outcomes
 from scheduler_ext.journal.spool import Outcome
 from scheduler_ext.live_record.record import Advice, AutoLimits, Endings, ShadowAnswers
 from scheduler_ext.live_record.stored_jobs import Ending
@@ -53,11 +54,8 @@ def shadow_answers(jobs: pd.DataFrame, known_until: float) -> ShadowAnswers:
     in_shadow = jobs[jobs.outcome == Outcome.SHADOW]
     would_advise = in_shadow[in_shadow.would_set == 0]
     shown = would_advise[_is_first_in_a_day(would_advise)]
-    # As in the measured risk, a job counts only once the limit would have run out. Any sooner,
-    # the quick jobs would flatter us. One that failed or was cancelled before then says nothing.
-    is_due = shown.start + shown.advised_s <= known_until
-    too_short = is_due & (shown.elapsed_s > shown.advised_s)
-    tested = too_short | (is_due & (shown.state == "COMPLETED"))
+    outcomes = Outcomes.of_jobs(shown.assign(account=""), known_until)
+    tested, too_short = outcomes.put_to_test(shown.advised_s.to_numpy(float))
     return ShadowAnswers(
         advice=len(shown),
         tested=int(tested.sum()),

@@ -1,7 +1,5 @@
 """What needs an admin's attention now, each with its fix."""
 
-import zipfile
-import zlib
 from collections.abc import Iterable, Iterator
 
 from forecast import Models
@@ -13,7 +11,8 @@ from scheduler_ext.journal.actions import Action, Result
 from scheduler_ext.live_record.record import Concern, ModelInUse
 from scheduler_ext.live_record.service_metrics import Metrics
 from scheduler_ext.live_record.updates import UpdateCounts
-from scheduler_ext.live_record.words import counted, moment, span
+from scheduler_ext.live_record.words import moment, span
+from scheduler_ext.phrases import counted
 from scheduler_ext.state import State
 
 _LATELY_S = 86_400
@@ -44,7 +43,8 @@ def current_model(state: State, now: float) -> tuple[ModelInUse | None, list[Con
         if number is None:
             return None, [Concern("model", "there is no model yet", doctor.MODEL_FIX)]
         about = next((one for one in models.versions() if one.version == number), None)
-        if not (about and _is_whole(models, number)):
+        models.check_sums(number)
+        if not about:
             models.check(number)  # which says what is wrong
     except (WalltimeError, OSError) as error:
         unnamed = "the current model is missing or damaged"
@@ -56,14 +56,6 @@ def current_model(state: State, now: float) -> tuple[ModelInUse | None, list[Con
     if check.status == "ok":
         return model, []
     return model, [Concern("model", f"the model is too old: {check.found}", check.fix)]
-
-
-def _is_whole(models: Models, number: int) -> bool:
-    try:
-        with zipfile.ZipFile(models.folder / f"{number:06d}.npz") as file:
-            return file.testzip() is None
-    except OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error:
-        return False
 
 
 def of_service(state: State, metrics: Metrics, now: float, has_model: bool) -> Iterator[Concern]:

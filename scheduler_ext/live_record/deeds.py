@@ -2,16 +2,8 @@
 
 from scheduler_ext.config import Stage
 from scheduler_ext.live_record.record import Endings, LiveRecord, StartTimes, Updates
-from scheduler_ext.live_record.words import (
-    Part,
-    Table,
-    counted,
-    nonzero,
-    period,
-    span,
-    times,
-    total,
-)
+from scheduler_ext.live_record.words import Part, Table, nonzero, period, span, times, total
+from scheduler_ext.phrases import counted
 
 _ENOUGH_STARTS = 100  # with so many given ones judged, the service's own forecasts add nothing
 

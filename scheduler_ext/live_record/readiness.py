@@ -10,7 +10,7 @@ from scheduler_ext.admin.check import Check
 from scheduler_ext.config import Stage
 from scheduler_ext.live_record.record import Concern, Readiness, ShadowAnswers
 from scheduler_ext.live_record.service_metrics import Metrics
-from scheduler_ext.live_record.words import counted
+from scheduler_ext.phrases import counted
 from scheduler_ext.safety.guards import against_soft_limits
 from scheduler_ext.slurm.site import Site, read_site
 from scheduler_ext.state import State

@@ -17,15 +17,14 @@ from scheduler_ext.live_record.record import (
 from scheduler_ext.live_record.words import (
     Part,
     Table,
-    counted,
     finding,
-    listed,
     moment,
     sentence,
     span,
     times,
     total,
 )
+from scheduler_ext.phrases import counted, listed
 from scheduler_ext.printable import printable
 
 _MOST_CHANGES = 6  # of stage, listed under the weeks

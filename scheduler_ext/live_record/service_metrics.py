@@ -25,12 +25,8 @@ class Metrics:
 
     @classmethod
     def read(cls, state: State) -> Self:
-        path = state.folder / state.config.service.metrics_file
-        service = read_textfile(path)
-        ending = "nightly"
-        if (folder := state.cluster_folder) != state.folder:
-            ending = f"nightly-{folder.name}"
-        night = read_textfile(path.with_stem(f"{path.stem}-{ending}"))
+        service = read_textfile(state.metrics_file)
+        night = read_textfile(state.nightly_metrics_file)
         return cls(
             polled_at=service.get("walltime_last_poll_timestamp_seconds") or None,
             poll_s=service.get("walltime_poll_duration_seconds", 0),

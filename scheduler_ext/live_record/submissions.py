@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from ingest import Request
+from ingest.job_kinds import KIND_COLUMNS, number_kinds
 from scheduler_ext.journal.decisions import SUBMIT_LAG_S, SUBMIT_SLACK_S
 from scheduler_ext.journal.spool import Outcome, read_request
-from scheduler_ext.live_record.kinds import KIND_COLUMNS, number_kinds
 from scheduler_ext.live_record.log_reader import LogReader
 from scheduler_ext.live_record.stored_jobs import Ending, as_submissions
 

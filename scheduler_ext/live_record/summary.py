@@ -2,11 +2,12 @@
 
 from scheduler_ext.config import Stage
 from scheduler_ext.live_record.record import LiveRecord
-from scheduler_ext.live_record.words import counted, listed, period, sentence, times
+from scheduler_ext.live_record.words import period, sentence, times
+from scheduler_ext.phrases import counted, listed
 
 
-def headline(record: LiveRecord, anonymous: bool = False) -> str:
-    """Return one or two sentences. They hold no name, whether or not `anonymous` asks for that."""
+def headline(record: LiveRecord) -> str:
+    """Return one or two sentences, which hold no name."""
     if record.is_log_unread:
         return "What walltime did is not known, since its decision log cannot be read."
     during = f"In {period(record.days)}"
@@ -20,8 +21,8 @@ def headline(record: LiveRecord, anonymous: bool = False) -> str:
     return f"{watching} {during}, it saw no job that it would have advised or changed."
 
 
-def next_step(record: LiveRecord, anonymous: bool = False) -> str:
-    """Return one sentence. It holds no name, whether or not `anonymous` asks for that."""
+def next_step(record: LiveRecord) -> str:
+    """Return one sentence, which holds no name."""
     if record.attention:
         return sentence(record.attention[0].fix)
     if record.not_taken_up:

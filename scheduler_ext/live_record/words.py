@@ -1,10 +1,11 @@
 """The forms that the record's wording takes, and the small phrases that all of it shares."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from scheduler_ext.live_record.record import Concern, ReasonCount
+from scheduler_ext.phrases import counted, listed
 from scheduler_ext.printable import printable
 from scheduler_ext.time_text import spoken_time
 
@@ -27,21 +28,12 @@ class Part:
     tables: list[Table] = field(default_factory=list)
 
 
-def counted(count: float, noun: str) -> str:
-    return f"{count:,g} {noun}" if count == 1 else f"{count:,.10g} {noun}s"
-
-
 def times(count: int) -> str:
     return {1: "once", 2: "twice"}.get(count, f"{count:,} times")
 
 
 def total(reasons: Iterable[ReasonCount]) -> int:
     return sum(one.jobs for one in reasons)
-
-
-def listed(phrases: Sequence[str]) -> str:
-    """Return "a", "a and b", or "a, b and c"."""
-    return " and ".join(filter(None, [", ".join(phrases[:-1]), *phrases[-1:]]))
 
 
 def nonzero(*counts: tuple[int, str]) -> str:

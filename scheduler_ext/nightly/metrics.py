@@ -16,12 +16,10 @@ def write_metrics(state: State, night: Night, succeeded: bool) -> None:
 
     Each further cluster has a file of its own, and a label that keeps its figures apart.
     """
-    ending = "nightly"
     labels = {}
     if (folder := state.cluster_folder) != state.folder:
         if not folder.exists():  # no run would ever replace the file of a mistyped name
             return
-        ending = f"nightly-{folder.name}"
         labels = {"cluster": state.cluster}
     serving = (one for one in list_versions(state.models()) if one.status == "current")
     current = next(serving, Version(0, "missing"))
@@ -48,5 +46,4 @@ def write_metrics(state: State, night: Night, succeeded: bool) -> None:
         if value is not None:
             gauge = Gauge(f"walltime_nightly_{name}", meaning, list(labels), registry=registry)
             (gauge.labels(**labels) if labels else gauge).set(value)
-    services = state.folder / state.config.service.metrics_file
-    write_textfile(registry, services.with_stem(f"{services.stem}-{ending}"), state.folder)
+    write_textfile(registry, state.nightly_metrics_file, state.folder)

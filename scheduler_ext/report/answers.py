@@ -1,9 +1,10 @@
 """The report's first screen: is it helping, what is wasted, and what should the admin do next?"""
 
 from policies.replay.verdict import LEAST_GAIN
+from scheduler_ext import live_record
+from scheduler_ext.phrases import counted
 from scheduler_ext.report.findings import Findings
 from scheduler_ext.report.waste import WasteFindings
-from scheduler_ext.waste.kind_text import counted
 from scheduler_ext.waste.measures import Waste
 
 _NOTHING_YET = "No job with a time limit has ended, so there is nothing to judge yet."
@@ -15,15 +16,18 @@ _UNUSED = {
 }
 
 
-def verdict(found: Findings, anonymous: bool) -> str:
+def verdict(found: Findings) -> str:
     """Sum the report up, for the terminal."""
     if not (use := found.waste.time_use):
-        return _NOTHING_YET
+        return helping(found)
     used = f"Jobs used {use.used_share:.0%} of the time that they asked for."
-    return f"{used} {helping(found, anonymous)}"
+    return f"{used} {helping(found)}"
 
 
-def helping(found: Findings, anonymous: bool) -> str:
+def helping(found: Findings) -> str:
+    """What walltime really did comes before any trial of what it might do."""
+    if found.live:
+        return f"Stage {found.live.stage}. {live_record.headline(found.live)}"
     if not found.waste.time_use:
         return _NOTHING_YET
     return " ".join(filter(None, [_of_advice(found), _of_policy(found)]))
@@ -38,14 +42,18 @@ def wasted(waste: WasteFindings) -> list[tuple[str, str]]:
     return figures
 
 
-def next_steps(found: Findings, anonymous: bool) -> list[str]:
-    steps = []
+def next_steps(found: Findings) -> list[str]:
+    steps = [live_record.next_step(found.live)] if found.live else []
     if count := sum(fix.has_lines for fix in found.waste.fixes):
         steps.append(
             f"Pass on the fixes for {counted(count, 'kind')} of job. `walltime digest` writes "
             "each user their own."
         )
-    steps.append("Watch the real queue: `walltime setup` starts in shadow, and changes no job.")
+    if not found.live:
+        steps.append(
+            "Where walltime runs, see `walltime status`. Elsewhere, `walltime setup` starts it in "
+            "shadow, which only watches."
+        )
     return steps
 
 

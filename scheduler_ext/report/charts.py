@@ -1,84 +1,63 @@
-"""The report's charts, as SVG whose colours the page's style sheet sets. None holds a name."""
+"""The report's charts. None holds a name."""
 
-import io
-import logging
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
-from functools import wraps
-from typing import Concatenate
 
 import numpy as np
-from markupsafe import Markup
+from matplotlib import dates, ticker
+from matplotlib.axes import Axes
 
-# From cron, its notes on making a font cache would be mailed to the admin.
-logging.getLogger("matplotlib").setLevel(logging.ERROR)
+from forecast.outlook import PERCENTILES
+from policies import Agreement, Tuning
+from scheduler_ext.live_record import LiveRecord
+from scheduler_ext.report.drawing import HARM, INK, OURS, PLAIN, chart, mark_dates, mark_times
+from scheduler_ext.report.findings import Stretch
+from scheduler_ext.report.time_use import SHARE_BINS, TIME_BINS_S, TimeUse
+from scheduler_ext.waste.fixes import Fix
 
-from matplotlib import dates, style, ticker  # noqa: E402
-from matplotlib.axes import Axes  # noqa: E402
-from matplotlib.axis import Axis  # noqa: E402
-from matplotlib.figure import Figure  # noqa: E402
-
-from forecast.outlook import PERCENTILES  # noqa: E402
-from policies import Agreement, Tuning  # noqa: E402
-from scheduler_ext.report.findings import Stretch  # noqa: E402
-from scheduler_ext.report.time_use import SHARE_BINS, TIME_BINS_S, TimeUse  # noqa: E402
-from scheduler_ext.waste.fixes import Fix  # noqa: E402
-
-_COLOURS = ("ink", "quiet", "rule", "ours", "plain", "harm")
-INK, QUIET, RULE, OURS, PLAIN, HARM = (f"#00000{n + 1}" for n in range(len(_COLOURS)))
-_STYLE = {
-    "svg.fonttype": "none",
-    "svg.hashsalt": "walltime",
-    "font.size": 10,
-    "axes.facecolor": "none",
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "axes.edgecolor": RULE,
-    "grid.color": RULE,
-    **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.color", "ytick.color"), QUIET),
-    **{f"axes.spines.{side}": False for side in ("top", "left", "right")},
-    **{f"{axis}tick.{kind}.size": 0 for axis in "xy" for kind in ("major", "minor")},
-    **{f"{axis}tick.major.pad": 6 for axis in "xy"},
-    "legend.frameon": False,
-    "legend.handlelength": 1.2,
-}
-_TIME_TICKS = {10: "10 s", 60: "1 min", 600: "10 min", 3600: "1 h", 21_600: "6 h", 86_400: "1 d"}
-_TIME_TICKS[604_800] = "7 d"
 _RUNS_DRAWN = 100
+_WEEK_S = 7 * 86_400
+_ROOM_FOR_A_LABEL = 0.04  # of a chart's width
 
 
-def _chart[**Shown](draw: Callable[Concatenate[Axes, Shown], None]) -> Callable[Shown, Markup]:
-    @wraps(draw)
-    def as_svg(*shown: Shown.args, **options: Shown.kwargs) -> Markup:
-        text = io.StringIO()
-        with style.context(["default", _STYLE]):
-            figure = Figure((4.8, 2.9), frameon=False)
-            draw(figure.add_axes((0.15, 0.17, 0.82, 0.8)), *shown, **options)
-            figure.savefig(text, format="svg")
-        drawing = text.getvalue().partition("</metadata>")[2]
-        drawing = re.sub(r"#00000([1-9])", lambda n: f"var(--{_COLOURS[int(n[1]) - 1]})", drawing)
-        drawing = re.sub(r'<style.*?</style>|(?<=<g) id="\w+"', "", drawing)
-        drawing = re.sub(r"(?<=\.\d\d)\d+(?=[ \n\"])", "", drawing)  # half of the file
-        width, height = figure.get_size_inches() * 72
-        return Markup(f'<svg viewBox="0 0 {width:g} {height:g}" aria-hidden="true">{drawing}')
-
-    return as_svg
+@chart
+def live_waits(axes: Axes, live: LiveRecord) -> None:
+    waits_s = np.array([week.mean_wait_s or 0 for week in live.weeks])
+    unit, unit_s = ("hours", 3600) if waits_s.max() > 3600 else ("minutes", 60)
+    _by_week(axes, live, waits_s / unit_s, OURS)
+    axes.set_ylabel(f"Mean wait, {unit}")
 
 
-def _mark_times(axis: Axis) -> None:
-    axis.set_major_locator(ticker.FixedLocator(list(_TIME_TICKS)))
-    axis.set_major_formatter(ticker.FixedFormatter(list(_TIME_TICKS.values())))
-    axis.set_minor_locator(ticker.NullLocator())
+@chart
+def live_load(axes: Axes, live: LiveRecord) -> None:
+    _by_week(axes, live, np.array([week.load for week in live.weeks]), PLAIN)
+    axes.set_ylabel(f"{live.load_unit} in use")
 
 
-def _mark_dates(axis: Axis, days: float) -> None:
-    axis.set_major_locator(dates.AutoDateLocator(minticks=2, maxticks=6))
-    form = "%b %Y" if days > 180 else "%-d %b" if days > 3 else "%a %R"
-    axis.set_major_formatter(dates.DateFormatter(form))
+def _by_week(axes: Axes, live: LiveRecord, values: np.ndarray, colour: str) -> None:
+    """Of changes of stage that are too close to be told apart, the last one is named."""
+    starts = [week.start for week in live.weeks]
+    edges = _as_dates([*starts, starts[-1] + _WEEK_S])
+    axes.stairs(values, edges, fill=True, color=colour, alpha=0.5)
+    changes = [change for change in live.stage_changes if change.at >= starts[0]]
+    days = _as_dates([change.at for change in changes])
+    gaps = np.diff(days, append=np.inf)
+    for change, day, gap in zip(changes, days, gaps, strict=True):
+        axes.axvline(day, color=INK, linewidth=1, linestyle="--")
+        if gap > _ROOM_FOR_A_LABEL * np.ptp(edges):
+            place = axes.get_xaxis_transform()
+            axes.text(
+                day, 1, f"{change.stage} ", transform=place, rotation=90, ha="right", va="top"
+            )
+    axes.set_ylim(0, 1.35 * values.max() or 1)
+    mark_dates(axes.xaxis, np.ptp(edges))
 
 
-@_chart
+def _as_dates(moments: Sequence[float]) -> np.ndarray:
+    return dates.date2num([datetime.fromtimestamp(moment) for moment in moments])
+
+
+@chart
 def requested_against_used(axes: Axes, use: TimeUse) -> None:
     middles_s = np.sqrt(TIME_BINS_S[1:] * TIME_BINS_S[:-1])
     asked, used = np.nonzero(use.by_time)
@@ -88,11 +67,11 @@ def requested_against_used(axes: Axes, use: TimeUse) -> None:
     axes.plot(ends_s, ends_s, color=HARM, linewidth=1, label="The limit")
     axes.set(xscale="log", yscale="log", xlim=ends_s, xlabel="Time requested")
     axes.legend(loc="upper left")
-    _mark_times(axes.xaxis)
-    _mark_times(axes.yaxis)
+    mark_times(axes.xaxis)
+    mark_times(axes.yaxis)
 
 
-@_chart
+@chart
 def share_of_limit_used(axes: Axes, use: TimeUse) -> None:
     below = np.zeros(len(SHARE_BINS) - 1)
     for (ending, jobs), colour in zip(use.by_share.items(), (OURS, PLAIN, HARM), strict=True):
@@ -107,9 +86,9 @@ def share_of_limit_used(axes: Axes, use: TimeUse) -> None:
         axis.set_major_formatter(ticker.PercentFormatter(1, decimals=0))
 
 
-@_chart
+@chart
 def risk_over_time(axes: Axes, stretches: Sequence[Stretch], promised: float) -> None:
-    moments = dates.date2num([datetime.fromtimestamp(one.middle) for one in stretches])
+    moments = _as_dates([one.middle for one in stretches])
     risks, tested = np.array([(one.scores.cut_short, one.scores.tested) for one in stretches]).T
     axes.axhline(promised, color=HARM, linewidth=1, linestyle="--", label="Promised")
     axes.plot(moments, risks, color=OURS, label="Measured")
@@ -118,13 +97,13 @@ def risk_over_time(axes: Axes, stretches: Sequence[Stretch], promised: float) ->
     axes.set_xlim(
         moments[0] - 0.02 - np.ptp(moments) / 20, moments[-1] + 0.02 + np.ptp(moments) / 20
     )
-    _mark_dates(axes.xaxis, np.ptp(moments))
+    mark_dates(axes.xaxis, np.ptp(moments))
     axes.yaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     axes.legend(loc="upper left", ncols=2)
 
 
-@_chart
+@chart
 def survival_curve(axes: Axes, fix: Fix) -> None:
     """For a fix that changes a finite time limit."""
     curve_s = fix.forecast.outlook[:PERCENTILES]
@@ -146,10 +125,10 @@ def survival_curve(axes: Axes, fix: Fix) -> None:
     axes.set(xscale="log", xlim=(first_s, last_s * (last_s / first_s) ** 0.08), ylim=(0, 1.04))
     axes.set(xlabel="Time since its start", ylabel="Chance of still running")
     axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
-    _mark_times(axes.xaxis)
+    mark_times(axes.xaxis)
 
 
-@_chart
+@chart
 def waits_by_week(axes: Axes, agreement: Agreement) -> None:
     weeks = agreement.weeks
     first_days = dates.date2num([datetime.fromisoformat(week.name) for week in weeks])
@@ -162,10 +141,10 @@ def waits_by_week(axes: Axes, agreement: Agreement) -> None:
     axes.axvline(later_from, color=INK, linewidth=1, linestyle="--")
     axes.set(ylim=(0, 1.25 * max(*real_h, *replay_h, 0.01)), ylabel="Mean wait, hours")
     axes.legend(loc="upper left", ncols=2)
-    _mark_dates(axes.xaxis, np.ptp(edges))
+    mark_dates(axes.xaxis, np.ptp(edges))
 
 
-@_chart
+@chart
 def tuning_front(axes: Axes, tuning: Tuning, objective: str) -> None:
     front = sorted((one.figures for one in tuning.front), key=lambda one: one.max_wait_h)
     for label, several, colour, mark in (

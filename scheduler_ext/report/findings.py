@@ -15,6 +15,7 @@ from forecast.training import Progress
 from ingest import WalltimeError
 from policies import Cluster, Comparison, ToFit, Tuning
 from scheduler_ext.background import in_background
+from scheduler_ext.live_record import LiveRecord
 from scheduler_ext.nightly.versions import Version
 from scheduler_ext.report.waste import WasteFindings, find_waste
 from scheduler_ext.state import State
@@ -47,7 +48,7 @@ class Findings:
     why_no_replay: str = ""
     tuning: Tuning | None = None
     versions: Sequence[Version] = ()
-    live: None = None
+    live: LiveRecord | None = None
 
 
 class Examination:
@@ -85,7 +86,12 @@ class Examination:
         )
         self._wait_for_comparison = in_background(compare, state.settings.workers)
 
-    def finish(self, model: Model | None = None, versions: Sequence[Version] = ()) -> Findings:
+    def finish(
+        self,
+        model: Model | None = None,
+        versions: Sequence[Version] = (),
+        live: LiveRecord | None = None,
+    ) -> Findings:
         """`model` gives the lines to paste. Without one, a model is trained on the jobs."""
         jobs = self._jobs
         recent = self._recent
@@ -106,6 +112,7 @@ class Examination:
             stretches=_stretches(recent, evaluation.forecasts),
             tuning=_last_tuning(self._state),
             versions=versions,
+            live=live,
         )
         try:
             return replace(findings, comparison=self._wait_for_comparison())

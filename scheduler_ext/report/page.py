@@ -10,7 +10,9 @@ import jinja2
 from markupsafe import Markup, escape
 
 from policies import LABELS
+from scheduler_ext import live_record
 from scheduler_ext.nightly.versions import HEADINGS
+from scheduler_ext.phrases import counted
 from scheduler_ext.report import answers, charts
 from scheduler_ext.report.findings import Findings
 from scheduler_ext.time_text import spoken_time
@@ -70,7 +72,7 @@ def render_page(findings: Findings, anonymous: bool = False) -> str:
         "period": lambda days: f"{days:.0f} days" if days >= 2 else spoken_time(days * 86_400),
         "sentence": lambda words: words[0].upper() + words[1:],
         "with_code": _with_code,
-        "counted": kind_text.counted,
+        "counted": counted,
         "hours": kind_text.hours,
         "kind_name": kind_text.kind_name,
         "kind_size": kind_text.kind_size,
@@ -84,6 +86,7 @@ def render_page(findings: Findings, anonymous: bool = False) -> str:
         found=findings,
         curves=curves[:_CURVES],
         answers=answers,
+        live_parts=live_record.parts(findings.live, anonymous) if findings.live else (),
         anonymous=anonymous,
         charts=charts,
         now=time.time(),

@@ -3,9 +3,7 @@
 import logging
 import math
 import os
-import signal
 import socket
-import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
@@ -29,6 +27,7 @@ from scheduler_ext.service.lock import ServiceLock
 from scheduler_ext.service.metrics import Metrics
 from scheduler_ext.service.recorder import Recorder
 from scheduler_ext.service.steps import Steps
+from scheduler_ext.service.stop_signal import StopSignal
 from scheduler_ext.service.updater import Chosen
 from scheduler_ext.service.view import View
 from scheduler_ext.service.withdrawal import Withdrawal, give_back_limits, withdraw
@@ -88,26 +87,6 @@ def _record_withdrawal(state: State, done: Withdrawal) -> None:
             recorder.write(state.config, time.time())
     except (WalltimeError, OSError) as error:
         _log.warning("could not record the limits that were given back: %s", error)
-
-
-class StopSignal:
-    """Ends the service at its next pause. An exit from the handler itself can be lost in a fork."""
-
-    def __init__(self) -> None:
-        self._received = False
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, self._receive)
-
-    def pause(self, seconds: float) -> None:
-        end = time.monotonic() + seconds
-        while not self._received and (left := end - time.monotonic()) > 0:
-            time.sleep(min(left, 0.2))
-        if self._received:
-            sys.exit(0)
-
-    def _receive(self, *_: object) -> None:
-        self._received = True
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # a second Ctrl-C does not wait
 
 
 class Service:
@@ -258,8 +237,7 @@ class Service:
         metrics.tested_jobs.set(record.tested)
         metrics.withheld.set(bool(snapshot.withheld(now)))
         metrics.ingest_lag.set(now - (self._ingest.read_through or self._ingest.began))
-        path = self._state.folder / self._state.config.service.metrics_file
-        metrics.write(path, self._state.folder)
+        metrics.write(self._state.metrics_file, self._state.folder)
 
 
 def _tell_watchdog() -> None:

@@ -1,9 +1,9 @@
 """What one kind of job should ask for of each resource.
 
 The model's advice comes first. But a pasted line stays in its script for months, so it must also
-cover the kind's recent runs. Where the model has nothing that does, those runs alone may give a
-line, with much more room. They may not where jobs have no names: there such lines proved too short
-for a fifth of the later jobs.
+cover the kind's recent runs. Where the model cannot judge, those runs alone may give a line, with
+much more room. They never overrule its doubts: on real logs, such lines proved too short for a
+fifth of the later jobs.
 """
 
 import math
@@ -18,7 +18,7 @@ from forecast.own_runs import FEWEST_RUNS
 from forecast.promise import WORTH_SHORTENING
 from forecast.retries import MEMORY, TIME, Resource
 from ingest import Request
-from ingest.job_names import Naming, naming_of
+from ingest.job_names import Naming, identity_of
 from scheduler_ext.advice_reasons import reason_in_words
 from scheduler_ext.advice_text import chance, sentence
 from scheduler_ext.time_text import spoken_time
@@ -30,7 +30,7 @@ _ROOM_BY_RECORD = 3
 _ANY_MEMORY = MEMORY._replace(least=0)
 _SAMPLED_S = 60  # Slurm samples memory every 30 s by default, so a shorter run may hide its peak
 _MORE_FOR_THOSE = "and give more only to the jobs that need it."
-_NAMELESS = "Its jobs have no names, so the next one may be any script. A `--job-name` would help."
+_CANNOT_JUDGE = (Reason.NO_MODEL, Reason.UNKNOWN_SCRIPT, Reason.FEW_RUNS, Reason.MANY_OPEN)
 _UNCHECKED = "Check that its partition allows that."
 
 
@@ -54,8 +54,10 @@ class Case:
         return self.request.mem_mb / self.nodes
 
     @property
-    def naming(self) -> Naming:
-        return naming_of(self.request)
+    def may_go_by_runs(self) -> bool:
+        """Where jobs have no names, one kind mixes many scripts, and its runs say too little."""
+        has_names = identity_of(self.request).naming is not Naming.NAMELESS
+        return has_names and self.forecast.reason in _CANNOT_JUDGE
 
     @property
     def completed(self) -> pd.DataFrame:
@@ -94,11 +96,11 @@ def time_change(case: Case) -> Change:
             return Change(covering_s, f"{longest} {_at_most('a timeout', forecast.risk)}".strip())
     if timeouts.any():
         return Change(None, f"A few recent runs timed out. Keep its limit, {_MORE_FOR_THOSE}")
+    if not (advised_s or case.may_go_by_runs):
+        return Change(None, _models_reason(case))
     by_record_s = _rounded_up(_ROOM_BY_RECORD * longest_run_s, TIME)
-    if by_record_s > WELL_USED * limit_s:
-        return Change(None, f"{longest} A limit below {spoken_time(limit_s)} is not safe.")
-    if case.naming is Naming.NAMELESS:
-        return Change(None, _NAMELESS)
+    if advised_s or by_record_s > WELL_USED * limit_s:
+        return Change(None, f"{longest} That leaves no room for a shorter limit.")
     if len(case.completed) < FEWEST_RUNS:
         return Change(None, "Too few runs have completed to tell how long it needs.")
     return Change(by_record_s, f"{longest} The limit goes by its runs alone, so it has much room.")
@@ -130,10 +132,8 @@ def memory_change(case: Case) -> Change:
     if sampled.peak_mem_mb.count() < FEWEST_RUNS:
         return Change(None, "Too few runs were measured to tell how much memory it needs.")
     by_record_mb = _rounded_up(_ROOM_BY_RECORD * largest_mb, MEMORY)
-    if by_record_mb > WELL_USED * case.node_mb:
-        return Change(None, f"{largest} Less than {spoken_memory(case.node_mb)} is not safe.")
-    if case.naming is Naming.NAMELESS:
-        return Change(None, _NAMELESS)
+    if not case.may_go_by_runs or by_record_mb > WELL_USED * case.node_mb:
+        return Change(None, f"{largest} The next may need more, so keep its memory.")
     return Change(
         by_record_mb, f"{largest} The memory goes by its runs alone, so it has much room."
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ingest.job_names import Naming, naming_of
+from ingest.job_names import Naming, identity_of
 from ingest.workflow_steps import Engine
 from scheduler_ext.time_text import slurm_time
 from scheduler_ext.waste.fixes import Fix
@@ -38,7 +38,10 @@ def paste_of(fix: Fix, step_name: str | None = None) -> Paste | None:
         return _for_cromwell(fix)
 
     options, notes = _slurms_options(fix)
-    if naming_of(fix.request) in (Naming.UNKNOWN, Naming.BY_FOLDER):  # as with --wrap or salloc
+    if identity_of(fix.request).naming in (
+        Naming.UNKNOWN,
+        Naming.BY_FOLDER,
+    ):  # as with --wrap or salloc
         notes.append("Jobs without a `--job-name` may be any command. This fits the last ones.")
         return Paste("In the command that submits it", [" ".join(options)], tuple(notes))
     lines = [f"#SBATCH {option}" for option in options]

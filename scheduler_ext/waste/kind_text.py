@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 
 from ingest.workflow_steps import step_of
+from scheduler_ext.phrases import counted
 from scheduler_ext.time_text import spoken_time
 from scheduler_ext.waste.changes import spoken_memory
 from scheduler_ext.waste.kinds import WastefulKind
@@ -23,10 +24,6 @@ def kind_name(kind: WastefulKind) -> str:
     """The name of its newest job, or of its workflow step. This is its owner's text."""
     step = step_of(kind.newest.name, kind.newest.comment)
     return step.name if step else kind.newest.name
-
-
-def counted(count: float, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,.0f} {noun}s"
 
 
 def kind_size(kind: WastefulKind) -> str:

@@ -66,13 +66,14 @@ class Ranking:
         else:
             named = self._notable.where(self._sums.wasted.ge(pd.Series(least)), 0)
         largest = named.max(axis=1).sort_values(ascending=False, kind="stable")
-        kinds = defaultdict(list)
-        for key, user in self._users.loc[largest.index[largest > 0]].to_dict().items():
+        kinds = defaultdict[str, list[int]](list)
+        keys = largest.index[largest > 0]
+        for key, user in zip(keys.tolist(), self._users.loc[keys], strict=True):
             kinds[user].append(key)
         return lambda user: (self._kind(key, named) for key in kinds.get(user, ()))
 
     def _kind(self, key: int, named: pd.DataFrame) -> WastefulKind:
-        shares = dict(zip(Waste, named.loc[key].tolist(), strict=True))
+        shares = dict(zip(Waste, named.loc[[key]].to_numpy()[0].tolist(), strict=True))
         wastes = sorted(filter(shares.get, shares), key=lambda waste: -shares[waste])
         amounts = self._sums.amounts(key)
         return WastefulKind(

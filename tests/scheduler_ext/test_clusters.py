@@ -68,6 +68,7 @@ def jobs_learnt(state):
     [
         "evaluate both",
         "cluster both",
+        "digest both",
         "replay both",
         "tune both",
         "report both",

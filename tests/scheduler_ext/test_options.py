@@ -13,7 +13,7 @@ import ingest
 HEADER = "JobID,User,Submit,Start,End,TimelimitRaw,State"
 ROW = "1@@ada@@2024-01-01T09:00:00@@2024-01-01T09:00:00@@2024-01-01T10:00:00@@90@@COMPLETED\n"
 OPTIONS = ("--columns", HEADER, "--delimiter", "@@", "--timezone", "Asia/Tokyo")
-READERS = ["evaluate", "cluster", "replay", "tune", "report", "nightly", "export"]
+READERS = ["evaluate", "cluster", "replay", "tune", "report", "digest", "nightly", "export"]
 
 
 @pytest.mark.parametrize("command", ["ingest", *READERS])

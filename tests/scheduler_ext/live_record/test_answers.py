@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from ingest import job_table
 from ingest.history import keys
-from scheduler_ext.live_record.kinds import number_kinds
+from ingest.job_kinds import number_kinds
 from scheduler_ext.live_record.record import Advice, AutoLimits, Endings, ShadowAnswers
 from tests.scheduler_ext.live_record.synthetic_site import DAY, HOUR, NOW
 

@@ -189,7 +189,7 @@ def test_anonymous_wording_has_no_name_or_path_and_all_wording_is_printable(site
     record = site.read(ask_slurm=True)
 
     def wording(anonymous):
-        summary = [headline(record, anonymous), next_step(record, anonymous)]
+        summary = [headline(record), next_step(record)]
         return str([summary, parts(record, anonymous)])
 
     assert all(word in wording(False) for word in ("secret", str(site.state.folder)))

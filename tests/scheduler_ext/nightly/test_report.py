@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from scheduler_ext.nightly.versions import list_versions
 from scheduler_ext.report.answers import helping
 from scheduler_ext.report.findings import Examination
 from scheduler_ext.report.page import render_page
+from tests.scheduler_ext.live_record.synthetic_site import DAY, NOW, SyntheticSite
 from tests.slurm.cluster import require
 
 HOSTILE = (
@@ -86,7 +88,7 @@ def test_the_page_is_whole_offline_and_fits_the_window(browser, page_file, findi
     page.goto(page_file.as_uri())
 
     assert heard == [page_file.as_uri()]
-    assert page.locator("#helping p").inner_text() == helping(findings, anonymous=False)
+    assert page.locator("#helping p").inner_text() == helping(findings)
     answers = page.locator(".answers").bounding_box()
     assert answers["y"] + answers["height"] <= 640
     assert page.locator("h2").all_inner_texts() == SECTIONS
@@ -151,9 +153,38 @@ def test_an_anonymous_page_does_not_name_a_workflows_step(exports, site):
     assert "RNASEQ" not in render_page(found, anonymous=True)
 
 
+def test_the_live_record_comes_first_and_tells_what_auto_really_did(browser, site, walltime):
+    service = SyntheticSite(site.state)
+    for days_ago, stage in ((9, "shadow"), (1, "advise")):
+        service.record_log.add_stage(NOW - days_ago * DAY, stage, {"secret": "shadow"})
+    for job_id in range(6):
+        service.submit(job_id, NOW - 900 + job_id, "limit_set", set_s=600, ended=None)
+    service.close()
+    night = site.night(with_report=True)
+
+    page = browser.new_page(viewport={"width": 360, "height": 640})
+    page.goto(Path(night.report).as_uri())
+    assert page.locator("h2").all_inner_texts()[3] == "The live record"
+    assert re.match(
+        r"Stage advise\. .*auto set 6 limits", page.locator("#helping p").first.inner_text()
+    )
+    assert "systemctl start walltime" in page.locator("#next li").first.inner_text()
+    assert "This is no experiment" in page.locator("#live").inner_text()
+    assert "advise" in page.locator("#live svg").first.text_content()
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    answers = page.locator(".answers").bounding_box()
+    assert answers["y"] + answers["height"] <= 640
+
+    shared = site.folder / "shared.html"
+    walltime("report", "--anonymous", "--newest", 200, "-o", shared, "--state", site.folder)
+    assert "auto set 6 limits" in shared.read_text()
+    assert "secret" not in shared.read_text()
+    assert str(site.folder) not in shared.read_text()
+
+
 def test_the_verdict_admits_a_policy_that_does_not_help(findings):
     def verdict(**outcome):
-        return helping(replace(findings, comparison=replace(findings.comparison, **outcome)), False)
+        return helping(replace(findings, comparison=replace(findings.comparison, **outcome)))
 
     assert "would have cut mean slowdown" in verdict(helps=True, gain=2.0)
     assert "at a price" in verdict(helps=False, gain=2.0)

@@ -1,6 +1,7 @@
 """The lines that a wasteful kind of job is given."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,9 +9,10 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from forecast import train
+from forecast import Reason, train
 from scheduler_ext.report.waste import find_waste
 from scheduler_ext.sbatch import read_sbatch
+from scheduler_ext.waste.changes import Case, time_change
 from scheduler_ext.waste.fix_text import paste_of
 from scheduler_ext.waste.fixes import FixFinder
 from scheduler_ext.waste.kind_text import kind_name, share_in_words
@@ -57,6 +59,18 @@ def test_a_line_covers_every_recent_run(elapsed_s, usual_mb):
     fix = fix_of(runs([60] * 30 + elapsed_s, peak_mem_mb=np.r_[[usual_mb / 3] * 30, peaks_mb]))
     assert fix.limit_s is None or max(elapsed_s) < fix.limit_s < 12 * HOUR
     assert fix.node_mb is None or peaks_mb.max() < fix.node_mb < 16_000
+
+
+def test_its_runs_alone_never_overrule_the_models_doubts():
+    own = runs(STEADY)
+    fix = fix_of(own)
+    case = Case(fix.request, fix.forecast, fix.kind.jobs, np.inf, np.inf, 0.05)
+
+    def limit_s(reason):
+        return time_change(replace(case, forecast=replace(fix.forecast, reason=reason))).amount
+
+    assert limit_s(Reason.ERRATIC) is None
+    assert limit_s(Reason.UNKNOWN_SCRIPT) >= 3 * max(STEADY)
 
 
 def test_a_job_that_still_runs_counts_as_a_run():
