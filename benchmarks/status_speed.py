@@ -59,7 +59,9 @@ def fill_log(state, jobs):
     with closing(RecordLog(state)) as log:
         log.add_stage(jobs.submit.min(), "order", {})
     request = as_row(Answer(0, Request(), Outcome.QUIET, "")).request
-    rows = jobs[["submit", "user", "name", "limit_s"]].assign(family=jobs.job_id.astype(int))
+    families = jobs.job_id.str.partition("_")[0].astype(int)
+    rows = jobs[["submit", "user", "name", "limit_s"]].assign(family=families)
+    rows = rows.drop_duplicates("family")
     with closing(sqlite3.connect(state.folder / "decisions.sqlite")) as log, log:
         log.execute("CREATE TEMP TABLE jobs (submit, user, name, limit_s, family)")
         log.executemany("INSERT INTO jobs VALUES (?, ?, ?, ?, ?)", rows.itertuples(index=False))

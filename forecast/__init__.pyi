@@ -20,7 +20,7 @@ from .scores import score_forecasts as score_forecasts
 from .settings import Settings as Settings
 from .training import fit_model as fit_model
 from .training import train as train
-from .walk import forecast_since as forecast_since
+from .walk import Walk as Walk
 from .walk import walk_forward as walk_forward
 from .window import last_moment as last_moment
 from .window import training_window as training_window

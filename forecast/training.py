@@ -49,15 +49,26 @@ def train(
     `previous` is the model that has been serving, as in `fit_model`.
     """
     now = last_moment(jobs) if now is None else now
-    if previous and previous.through > now:  # it knows what must not be known yet
-        previous = None
     jobs = jobs[jobs.submit <= now][-settings.window_jobs :]
     history = History(jobs, keep_features=True)
     history.record(jobs, until=now)
+    return train_on(history, now, settings, previous, progress)
+
+
+def train_on(
+    history: History,
+    now: float,
+    settings: Settings,
+    previous: Model | None,
+    progress: Progress | None = None,
+) -> Model:
+    """As `train`, from a history that has recorded all that happened up to `now`."""
+    if previous and previous.through > now:  # it knows what must not be known yet
+        previous = None
     model = fit_model(history, now, settings, previous, advise=True, progress=progress)
     if model is None:
         raise WalltimeError(
-            f"nothing to learn from: none of {len(jobs):,} jobs has run and ended in the last"
+            f"nothing to learn from: none of {history.size:,} jobs has run and ended in the last"
             f" {settings.window_days:g} days of the history. Run `walltime ingest` first"
         )
     return model

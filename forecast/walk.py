@@ -15,11 +15,10 @@ from forecast.batches import arrange
 from forecast.limits import OPTION_RISKS
 from forecast.model import Model
 from forecast.settings import Settings
-from forecast.training import Progress, fit_model
+from forecast.training import Progress, fit_model, train_on
 from forecast.waits.curve import WAIT_PERCENTS, blank_waits, wait_quantiles
 from ingest import History
 from ingest.history import events, keys
-from ingest.history.arrays import HistoryArrays
 
 PERCENTS = (10, 30, 50, 70, 90, 95, 99)
 HELD_COLUMNS = [f"held_q{percent}" for percent in PERCENTS]
@@ -37,33 +36,33 @@ class Period:
     history: History
 
 
-class _Walk:
+class Walk:
+    """Goes through a job table once, so that each job is described once for all its models."""
+
     def __init__(self, jobs: pd.DataFrame, settings: Settings) -> None:
         self.history = History(jobs, keep_features=True)
         self.submits = jobs.submit.to_numpy()
-        self._jobs = jobs
-        self._settings = settings
+        self.jobs = jobs
+        self.settings = settings
         self._events = self.history.unrecorded_events(jobs, np.arange(len(jobs)))
         self._moments = self._events["moment"].copy()
         self._recorded = 0
 
     def advance(self, moment: float) -> None:
         """Record all that happened before `moment`."""
-        self._record(self.history.arrays, moment)
-
-    def skip_to(self, moment: float) -> None:
-        """As `advance`, but without describing the jobs, which is most of its cost.
-
-        Those jobs can then be neither served nor learned from.
-        """
-        arrays = self.history.arrays
-        no_features = arrays.at_submit[:0]
-        self._record(arrays._replace(at_submit=no_features, at_start=no_features), moment)
-
-    def _record(self, arrays: HistoryArrays, moment: float) -> None:
         stop = int(np.searchsorted(self._moments, moment))
-        events.record_events(arrays, self._events[self._recorded : stop])
+        events.record_events(self.history.arrays, self._events[self._recorded : stop])
         self._recorded = max(stop, self._recorded)
+
+    def train(self, now: float, previous: Model | None) -> Model:
+        """As `forecast.train`. `now` must not lie before any job that was served."""
+        self.advance(np.nextafter(now, np.inf))
+        return train_on(self.history, now, self.settings, previous)
+
+    def serve_after(self, models: Sequence[Model], moment: float) -> list[pd.DataFrame]:
+        """As `walk_forward`, one table for each model, of the jobs submitted after a moment."""
+        first = int(np.searchsorted(self.submits, moment, "right"))
+        return self.serve(models, slice(first, len(self.submits)))
 
     def serve(self, models: Sequence[Model | None], rows: slice) -> list[pd.DataFrame]:
         """Let each model advise these jobs, by the features that they had at their submission."""
@@ -79,8 +78,8 @@ class _Walk:
     ) -> pd.DataFrame:
         requests = self.history.arrays.requests[rows]
         features = self.history.arrays.at_submit[rows]
-        outlooks, time, usage = _advise_arranged(model, features, requests, self._settings)
-        table = {"job_id": self._jobs.job_id.array[rows], "suggested_s": time["suggested_s"]}
+        outlooks, time, usage = _advise_arranged(model, features, requests, self.settings)
+        table = {"job_id": self.jobs.job_id.array[rows], "suggested_s": time["suggested_s"]}
         for name, percent in zip(HELD_COLUMNS, PERCENTS, strict=True):
             table[name] = outlooks[:, percent - 1].copy()
         reasons = pd.Series(time["reason"])
@@ -99,9 +98,9 @@ class _Walk:
             offers_s = time["options_s"][:, OPTION_RISKS.index(risk)]
             table[name] = np.where(np.isnan(offers_s), requests[:, keys.LIMIT], offers_s)
         waits = model.waits if model else blank_waits()
-        waits_s = np.nan_to_num(wait_quantiles(waits, of_queue, self._settings.workers))
+        waits_s = np.nan_to_num(wait_quantiles(waits, of_queue, self.settings.workers))
         table |= zip(WAIT_COLUMNS, waits_s.T, strict=True)
-        return pd.DataFrame(table, self._jobs.index[rows])
+        return pd.DataFrame(table, self.jobs.index[rows])
 
 
 def _advise_arranged(
@@ -128,7 +127,7 @@ def walk_forward(
     Before the first model, the request stands. Until one forecasts waits, every wait is 0.
     The columns are those of `walltime evaluate --forecasts`, which docs/library.md lists.
     """
-    walk = _Walk(jobs, settings)
+    walk = Walk(jobs, settings)
     model = None
     tables = []
     for start, stop in periods_of(walk.submits, refit_days):
@@ -141,16 +140,6 @@ def walk_forward(
         if progress:
             progress(stop, len(jobs))
     return pd.concat(tables or walk.serve([None], slice(0)))
-
-
-def forecast_since(
-    models: Sequence[Model], jobs: pd.DataFrame, since: float, settings: Settings
-) -> list[pd.DataFrame]:
-    """As `walk_forward`, one table for each model, of the jobs submitted at or after `since`."""
-    walk = _Walk(jobs, settings)
-    walk.skip_to(since)
-    rows = slice(int(np.searchsorted(walk.submits, since)), len(jobs))
-    return walk.serve(models, rows)
 
 
 def periods_of(submits: NDArray[np.float64], refit_days: float) -> Iterator[tuple[int, int]]:

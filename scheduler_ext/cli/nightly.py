@@ -4,7 +4,7 @@ import json
 import os
 import sys
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -149,9 +149,9 @@ def report(
     versions = () if file else list_versions(state.models())
     model = state.models().load() if versions and serving(state.models()) else None
     with progress_bar("Reporting") as progress:
-        examination = Examination(jobs, state, machine, newest, progress)
-        live = None if file else read_live_record(state, time.time())
-        findings = examination.finish(model, versions, live)
+        findings = Examination(jobs, state, machine, newest, progress).finish(model, versions)
+    if not file:
+        findings = replace(findings, live=read_live_record(state, time.time()))
     write_output(output, render_page(findings, anonymous))
     said = verdict(findings)
     done = {"verdict": said, "jobs": findings.jobs, "report": str(output.absolute())}

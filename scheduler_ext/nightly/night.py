@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -13,6 +14,7 @@ import forecast
 import ingest
 from forecast import Model, Models, Settings
 from ingest import WalltimeError
+from scheduler_ext.background import in_background
 from scheduler_ext.nightly import versions
 from scheduler_ext.nightly.check import Check
 from scheduler_ext.nightly.metrics import write_metrics
@@ -47,7 +49,7 @@ def run_night(
         say: Is told of each step that is done.
         warn: Is told what an admin must know even if the run succeeds.
         hints: What the files may not say of themselves.
-        send_digests: Is called last, if the configuration asks for that.
+        send_digests: Is called beside the report, if the configuration asks for that.
     """
     night, began = Night(), time.monotonic()
     with _shortages_explained(state), _alone(state):
@@ -118,12 +120,15 @@ def _work(
         say(f"Promoted model {saved}, refitted on all {model.jobs:,} jobs. {night.check.summary}")
     versions.prune(models)
 
+    sending = None
+    if send_digests and state.config.digest.nightly:
+        sending = in_background(partial(send_digests, state, jobs, current, warn), settings.workers)
     if write_report:
         night.report = str(write_report(current))
         say(f"The report is {night.report}")
-    if send_digests and state.config.digest.nightly:
+    if sending:
         try:
-            night.digests_sent = send_digests(state, jobs, current, warn)
+            night.digests_sent = sending()
             say(f"Digests sent: {night.digests_sent:,}.")
         except WalltimeError as error:
             if not night.check.refusal:
@@ -141,10 +146,11 @@ def _candidate(
     jobs: pd.DataFrame, settings: Settings, version: int | None, current: Model | None
 ) -> tuple[Check, Model]:
     """One that passes is refitted on everything. One that does not is kept as it was."""
-    check, candidate = check_candidate(jobs, settings, version, current)
+    walk = forecast.Walk(jobs, settings)
+    check, candidate = check_candidate(walk, version, current)
     if candidate and check.refusal:
         return check, candidate
-    return check, forecast.train(jobs, settings, previous=current)
+    return check, walk.train(forecast.last_moment(jobs), previous=current)
 
 
 def _sound_model(models: Models, warn: Say) -> Model | None:

@@ -4,14 +4,13 @@ A candidate learns from the history up to a cut, and forecasts the jobs submitte
 jobs of one day tend to go wrong together, so they count as one piece of evidence, however many.
 """
 
-import math
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 import forecast
-from forecast import Model, Settings
+from forecast import Model, Settings, Walk
 from forecast.outcomes import Outcomes, measure_risk, sure_mean, user_days
 from forecast.promise import is_enough
 from forecast.scores import pinball_losses
@@ -36,9 +35,10 @@ def jobs_to_check_on(store: Store, settings: Settings) -> pd.DataFrame:
 
 
 def check_candidate(
-    jobs: pd.DataFrame, settings: Settings, version: int | None, current: Model | None
+    walk: Walk, version: int | None, current: Model | None
 ) -> tuple[Check, Model | None]:
     """Gives the candidate too, if any job had ended by the cut."""
+    jobs = walk.jobs
     now = forecast.last_moment(jobs)
     cut = _usual_cut(jobs, now)
     # A model that has seen the jobs would beat any candidate on them.
@@ -48,16 +48,15 @@ def check_candidate(
     else:
         version = rival = None
     try:
-        candidate = forecast.train(jobs, settings, now=cut, previous=current)
+        candidate = walk.train(cut, previous=current)
     except WalltimeError:
         return Check(version), None
 
-    since = math.nextafter(cut, math.inf)
     models = [candidate, rival] if rival else [candidate]
-    forecasts = forecast.forecast_since(models, jobs, since, settings)
+    forecasts = walk.serve_after(models, cut)
     ours = forecasts[0]
     rivals = forecasts[1] if rival else None
-    check = judge(jobs.loc[ours.index], ours, rivals, version, settings.risk)
+    check = judge(jobs.loc[ours.index], ours, rivals, version, walk.settings.risk)
     if candidate.forecasts_waits:
         check = judge_waits(check, jobs, ours, rivals if rival and rival.forecasts_waits else None)
     return check, candidate

@@ -90,7 +90,6 @@ class Examination:
         self,
         model: Model | None = None,
         versions: Sequence[Version] = (),
-        live: LiveRecord | None = None,
     ) -> Findings:
         """`model` gives the lines to paste. Without one, a model is trained on the jobs."""
         jobs = self._jobs
@@ -112,7 +111,6 @@ class Examination:
             stretches=_stretches(recent, evaluation.forecasts),
             tuning=_last_tuning(self._state),
             versions=versions,
-            live=live,
         )
         try:
             return replace(findings, comparison=self._wait_for_comparison())

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from forecast import evaluate, forecast_since, score_forecasts, train, walk_forward
+from forecast import Walk, evaluate, last_moment, score_forecasts, train, walk_forward
 from forecast.walk import HELD_COLUMNS
 from tests.forecast.histories import DAY, END, HOUR, SETTINGS, as_known_at, cluster, runs
 
@@ -51,11 +51,23 @@ def test_forecasts_since_a_moment_are_those_of_the_whole_walk():
     served = []
     whole = walk_forward(jobs, SETTINGS, 14, after_period=lambda *both: served.append(both))
     periods, models = zip(*served[1:3], strict=True)
-    tables = forecast_since(models, jobs, periods[0].now, SETTINGS)
+    tables = Walk(jobs, SETTINGS).serve_after(models, periods[0].now - 0.5)
     for period, table in zip(periods, tables, strict=True):
         expected = whole[period.jobs]
         assert table.index[0] == periods[0].jobs.start
         pd.testing.assert_frame_equal(table.loc[expected.index], expected, check_exact=True)
+
+
+def test_a_walk_trains_the_models_that_training_afresh_would():
+    jobs = cluster().jobs
+    walk = Walk(jobs, SETTINGS)
+    previous = None
+    for moment in (END - 9 * DAY, last_moment(jobs)):
+        afresh = train(as_known_at(jobs, moment), SETTINGS, moment, previous=previous)
+        previous = walk.train(moment, previous)
+        for part in "arrays", "usage", "waits", "calibration", "ceilings":
+            np.testing.assert_equal(getattr(previous, part), getattr(afresh, part))
+        walk.serve_after([previous], moment)
 
 
 def test_the_request_stands_before_the_first_model(evaluation):

@@ -67,11 +67,13 @@ def test_no_error_shows_a_password(read, text):
 
 
 def test_the_docs_give_every_key_with_its_default(read):
-    page = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
+    docs = Path(__file__).parents[2] / "docs"
+    digest = (docs / "digest.md").read_text().partition("## Your own template")[0]
+    page = (docs / "configuration.md").read_text() + digest
     defaults = Config().model_dump(mode="json")
-    for table in ("model", "advice", "service"):
+    for table in ("model", "advice", "service", "digest"):
         defaults |= defaults.pop(table)
     rows = re.findall(r"(?m)^\| `(\w+)` \| (?:`(.*?)` )?\|", page)
     shown = {key: json.loads(default or "null") for key, default in rows}
-    assert shown == defaults | {"stages": None}
+    assert shown == defaults | {"stages": None, "addresses": None}
     assert read(re.search(r"(?s)```toml\n(.*?)```", page)[1]).stage_of("debug") is Stage.SOFT

@@ -96,10 +96,10 @@ def test_a_running_job_counts_only_for_what_it_has_outrun(jobs):
 def test_neither_model_has_seen_the_jobs_that_judge_it(yesterday, exports):
     jobs, settings = exports.jobs, yesterday.state.settings
     current = yesterday.state.models().load()
-    check, candidate = check_candidate(jobs, settings, 1, current)
+    check, candidate = check_candidate(forecast.Walk(jobs, settings), 1, current)
     assert check.against == 1
     assert current.through <= candidate.through < forecast.last_moment(jobs)
     assert check.jobs == ((jobs.submit > candidate.through) & (jobs.elapsed_s > 0)).sum()
 
     all_knowing = forecast.train(jobs, settings)
-    assert check_candidate(jobs, settings, 2, all_knowing)[0].against is None
+    assert check_candidate(forecast.Walk(jobs, settings), 2, all_knowing)[0].against is None
