@@ -7,6 +7,8 @@ and gets those jobs from a stand-in for sacct that only prints a file. Neither s
 """
 
 import argparse
+import base64
+import gzip
 import os
 import subprocess
 import tempfile
@@ -20,6 +22,8 @@ import ingest
 from scheduler_ext.state import State
 
 WEEK_S = 7 * 86_400
+# The peer leaves out any job without a summary from Jobstats in its AdminComment.
+JOBSTATS = "JS1:" + base64.b64encode(gzip.compress(b'{"nodes": {}, "total_time": 1}')).decode()
 PEERS_SETTINGS = """
 violation-logs-path: {folder}/violations/
 email-files-path: {folder}/
@@ -50,7 +54,7 @@ def as_peer_asks_sacct(jobs):
         jobs.partition, whole(jobs.cpus * jobs.elapsed_s), whole(jobs.elapsed_s),
         whole(jobs.limit_s / 60), whole(jobs.nodes), whole(jobs.cpus), "cpu=" + whole(jobs.cpus),
         *(whole(jobs[moment]) for moment in ("submit", "eligible", "start", "end")),
-        jobs.qos, jobs.state, pd.Series("", jobs.index), jobs.name,
+        jobs.qos, jobs.state, pd.Series(JOBSTATS, jobs.index), jobs.name,
     ]  # fmt: skip
     return pd.concat(fields, axis=1).to_csv(sep="|", header=False, index=False)
 

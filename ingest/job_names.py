@@ -16,6 +16,8 @@ _SLURMS_NAMES = r"wrap|sbatch|stdin|interactive|no-shell|\(null\)"
 _LAUNCHERS = r"(?:ba|da|z|k|c|tc)?sh|python[\d.]*|rscript|julia|perl|java|env|singularity|apptainer"
 _ENGINES_NAMES = r"submitit|dask-worker|parsl\..*|aiida-\d+|fw_job|snakejob|\.command\.run"
 _DEFAULT_NAME = re.compile(f"{_SLURMS_NAMES}|{_LAUNCHERS}|{_ENGINES_NAMES}|{UUID}", re.IGNORECASE)
+# Of salloc, of `srun --pty` with a shell, and of Open OnDemand.
+_SESSION_NAME = re.compile(r"interactive|(?:ba|z|k|c|tc)?sh|sys/dashboard/.*")
 _SHARED_FOLDERS = ("", "tmp")
 
 
@@ -53,6 +55,11 @@ def identify(name: str, comment: str, work_dir: str, user: str) -> Identity:
 
 def identity_of(request: Request) -> Identity:
     return identify(request.name, request.comment, request.work_dir, request.user)
+
+
+def is_session(name: str) -> bool:
+    """Whether somebody works in the job by hand, so that it has no script and no end of its own."""
+    return bool(_SESSION_NAME.fullmatch(name))
 
 
 def name_stem(name: str) -> str:

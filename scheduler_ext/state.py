@@ -52,6 +52,9 @@ class State(ClusterChoice):
     def store(self) -> ingest.Store:
         return self._open_store(self.cluster)
 
+    def stores_of_all_clusters(self) -> list[ingest.Store]:
+        return [self._open_store(name or None) for name in self.stored_clusters()]
+
     def accounting(self) -> ingest.Accounting:
         if self.picked_cluster:
             _check_in_accounting(self.picked_cluster)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from scheduler_ext.cli.files import jobs_of, model_for, state_for
+from scheduler_ext.cli.files import jobs_of, model_for, of_one_cluster, read_file, state_for
 from scheduler_ext.cli.options import (
     ColumnsOption,
     DelimiterOption,
@@ -43,13 +43,19 @@ def digest(
     folder: StateOption = None,
 ) -> None:
     """Write each user what their jobs wasted, and the lines to paste. Mail it with --send."""
+    from scheduler_ext.digest.opt_out import stored_wish_jobs
     from scheduler_ext.digest.sending import Digest
 
     hints = reading_hints(file, columns, delimiter, timezone)
     state = state_for(file)
-    run = Digest(state, will_send=send, store=None if file else state.store())
-    jobs = jobs_of(file, hints, state, state.settings.window_jobs)
-    drafts = run.write(jobs, partial(model_for, file, jobs, state), days, user)
+    run = Digest(state, will_send=send)
+    if file:
+        wish_jobs = read_file(file, hints)
+        jobs = of_one_cluster(wish_jobs, state, file)
+    else:
+        jobs = jobs_of(None, hints, state, state.settings.window_jobs)
+        wish_jobs = stored_wish_jobs(state)
+    drafts = run.write(jobs, wish_jobs, partial(model_for, file, jobs, state), days, user)
     posted = run.send(drafts.letters, jobs) if send else None
     if as_json:
         print(json.dumps(_as_json(drafts, posted)))

@@ -32,14 +32,19 @@ def jobs_of(
 ) -> pd.DataFrame:
     """One cluster's jobs: all of a file's, or the store's newest."""
     if file:
-        reading = ingest.read_jobs(file, hints)
-        for reason in reading.tally.reasons():
-            typer.echo(f"walltime: set aside {reason}", err=True)
-        return forecast.without_future(_of_one_cluster(reading.jobs, state, file))
+        return of_one_cluster(read_file(file, hints), state, file)
     jobs = forecast.without_future(state.store().jobs(newest=newest))
     if jobs.empty:
         raise ingest.WalltimeError("the store holds no jobs: run `walltime ingest`, or name a file")
     return jobs
+
+
+def read_file(file: Path, hints: ingest.Hints) -> pd.DataFrame:
+    """The jobs of all its clusters."""
+    reading = ingest.read_jobs(file, hints)
+    for reason in reading.tally.reasons():
+        typer.echo(f"walltime: set aside {reason}", err=True)
+    return forecast.without_future(reading.jobs)
 
 
 def model_for(file: Path | None, jobs: pd.DataFrame, state: State) -> forecast.Model | None:
@@ -51,7 +56,7 @@ def model_for(file: Path | None, jobs: pd.DataFrame, state: State) -> forecast.M
     return None
 
 
-def _of_one_cluster(jobs: pd.DataFrame, state: State, file: Path) -> pd.DataFrame:
+def of_one_cluster(jobs: pd.DataFrame, state: State, file: Path) -> pd.DataFrame:
     counts = {str(name): count for name, count in jobs.cluster.value_counts().items()}
     # The configuration is about the store. It does not stop anyone from looking at another log.
     configured = state.config.cluster if state.config.cluster in counts else None

@@ -133,7 +133,7 @@ def _overview(summary: Summary, by_user: Sums) -> str:
     ]
     if used:
         words += f" They used {listed(used)} that they asked for."
-    return f"{words} {'These have most to gain:' if summary.fixes else 'There is little to gain.'}"
+    return f"{words} {'These have most to gain:' if summary.fixes else 'No waste stands out.'}"
 
 
 def _kind_text(fix: Fix, selection: Selection, gain: Gain | None) -> KindText:

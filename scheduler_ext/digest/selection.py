@@ -1,19 +1,18 @@
 """Chooses which users get a digest, and which of their kinds of job it is about."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 
 import pandas as pd
 
 from forecast import Model, Settings, last_moment
 from ingest import Wishes
-from ingest.job_names import identity_of
 from scheduler_ext.config import Config
 from scheduler_ext.digest.ledger import Memory
+from scheduler_ext.digest.topics import topic_of
 from scheduler_ext.waste.fixes import Fix, FixFinder
 from scheduler_ext.waste.kinds import Ranking, WastefulKind
 from scheduler_ext.waste.measures import Measured, Waste, measure_jobs
@@ -30,7 +29,8 @@ class Silence(StrEnum):
     MAILED = "mailed in the last week"
     LITTLE_WASTE = "below the thresholds of [digest]"
     TOLD = "told the same before"
-    NO_FIX = "no line to paste"
+    NO_FIX = "with nothing to change"
+    STALE = "with jobs only from before the period, by today's date"
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,16 +83,18 @@ class Selection:
         )
         if not kinds:
             return Silence.LITTLE_WASTE
-        news = [_without_told(kind, user, memory) for kind in kinds]
-        summary = self._summary(user, (kind for kind in news if kind.amounts))
-        if any(fix.has_lines for fix in summary.fixes):
+        told = partial(_is_told, user, memory)
+        news = [_without(kind, told) for kind in kinds]
+        fixes = (self.finder.fix(kind) for kind in news if kind.amounts)
+        summary = self._summary(user, (fix for fix in fixes if not all(map(told, _topics(fix)))))
+        if any(fix.is_actionable for fix in summary.fixes):
             return summary
         was_told = any(new.amounts != kind.amounts for new, kind in zip(news, kinds, strict=True))
         return Silence.TOLD if was_told else Silence.NO_FIX
 
     def regardless(self, user: str) -> Summary:
         """Return a user's summary without thresholds, for somebody who asks to see it."""
-        return self._summary(user, self._ranking.by_user(None)(user))
+        return self._summary(user, map(self.finder.fix, self._ranking.by_user(None)(user)))
 
     @property
     def _thresholds(self) -> dict[Waste, float]:
@@ -106,20 +108,17 @@ class Selection:
             Waste.OUT_OF_MEMORY: digest.min_lost_hours,
         }
 
-    def _summary(self, user: str, kinds: Iterable[WastefulKind]) -> Summary:
-        """Kinds that have a fix come before those that have none, if there is no room for all."""
+    def _summary(self, user: str, fixes: Iterable[Fix]) -> Summary:
+        """Kinds with something to do come before the others, if there is no room for all."""
         most = self._config.digest.max_kinds
-        fixes = []
-        for kind in kinds:
-            fixes.append(self.finder.fix(kind))
-            if sum(fix.has_lines for fix in fixes) == most:
+        tried = []
+        for fix in fixes:
+            tried.append(fix)
+            if sum(one.is_actionable for one in tried) == most:
                 break
-        chosen = sorted(fixes, key=lambda fix: not fix.has_lines)[:most]
+        chosen = sorted(tried, key=lambda fix: not fix.is_actionable)[:most]
         chosen.sort(key=lambda fix: -fix.kind.share)
-        # A kind that had no fix is worth another mail once it has one.
-        fixed = [fix.kind for fix in chosen if fix.has_lines]
-        topics = frozenset(_topic(kind, waste) for kind in fixed for waste in kind.amounts)
-        return Summary(user, chosen, topics)
+        return Summary(user, chosen, frozenset().union(*map(_topics, chosen)))
 
 
 def _are_counted(jobs: pd.DataFrame, config: Config) -> pd.Series:
@@ -149,18 +148,17 @@ def _have_wish(jobs: pd.DataFrame, wish: str) -> pd.Series:
     return jobs.comment.isin([one for one in comments if getattr(Wishes.from_comment(one), wish)])
 
 
-def _without_told(kind: WastefulKind, user: str, memory: Memory) -> WastefulKind:
+def _is_told(user: str, memory: Memory, topic: str) -> bool:
+    return (user, topic) in memory.told
+
+
+def _without(kind: WastefulKind, is_told: Callable[[str], bool]) -> WastefulKind:
     amounts = kind.amounts.items()
-    news = {waste: one for waste, one in amounts if (user, _topic(kind, waste)) not in memory.told}
+    news = {waste: one for waste, one in amounts if not is_told(topic_of(kind, waste))}
     return replace(kind, amounts=news)
 
 
-def _topic(kind: WastefulKind, waste: Waste) -> str:
-    """Advice is the same if it is for the same script, and again to ask for less, or for more.
-
-    The amounts are left out, since they move a little every week.
-    """
-    script = identity_of(kind.newest).script
-    return hashlib.sha256(repr((kind.cluster, script, waste.is_lost_work)).encode()).hexdigest()[
-        :16
-    ]
+def _topics(fix: Fix) -> set[str]:
+    """A waste that was only mentioned is worth another mail once there is something to do."""
+    ending = "" if fix.is_actionable else " mentioned"
+    return {topic_of(fix.kind, waste) + ending for waste in fix.kind.amounts}

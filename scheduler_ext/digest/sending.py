@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from forecast import Model, without_future
-from ingest import Store, WalltimeError
+from forecast import Model
+from ingest import WalltimeError
+from scheduler_ext.config import DigestConfig
 from scheduler_ext.digest import opt_out
 from scheduler_ext.digest.addresses import Addresses
 from scheduler_ext.digest.ledger import Ledger, Memory
@@ -35,15 +36,10 @@ class Posted:
 
 
 class Digest:
-    """Mistakes in the template, and with `will_send` in the settings for mail, show at once.
+    """Mistakes in the template, and with `will_send` in the settings for mail, show at once."""
 
-    Args:
-        store: Where the jobs come from, if not from a file. It has the opt-outs of all time.
-    """
-
-    def __init__(self, state: State, will_send: bool, store: Store | None) -> None:
+    def __init__(self, state: State, will_send: bool) -> None:
         self._state = state
-        self._store = store
         self._config = config = state.config.digest
         self._ledger = Ledger(state)
         self._template = Template(state.folder / (config.template_file or OWN_TEMPLATE))
@@ -52,6 +48,7 @@ class Digest:
     def write(
         self,
         jobs: pd.DataFrame,
+        wish_jobs: pd.DataFrame,
         get_model: Callable[[], Model | None],
         days: float | None = None,
         user: str | None = None,
@@ -59,13 +56,20 @@ class Digest:
         """Return the letters that are due.
 
         One `user` who is not to be mailed gets a letter all the same, unless it is for sending.
+
+        Args:
+            wish_jobs: Jobs of any age and cluster, among which are all that opt out or in again.
         """
         state = self._state
         days = days or self._config.days
         selection = Selection(jobs, days, state.config, state.settings, get_model)
         if user is not None and user not in selection.users:
             raise WalltimeError(f"no job of user {user!r} ended in the last {days:g} days of jobs")
-        memory = self._memory(jobs)
+        memory = self._memory(wish_jobs)
+        if self._mailer:
+            _check_exclusions(self._config, jobs)
+            if selection.last < time.time() - days * 86_400:
+                return Drafts((), dict.fromkeys(selection.users, Silence.STALE))
         summaries = []
         silences = {}
         for name in selection.users if user is None else [user]:
@@ -114,9 +118,18 @@ class Digest:
 
     def _memory(self, jobs: pd.DataFrame) -> Memory:
         memory = self._ledger.recall(time.time())
-        if self._store:
-            jobs = without_future(self._store.jobs(names=[opt_out.OFF, opt_out.ON]))
         wishes = opt_out.newest_wishes(jobs, memory.wishes)
         if self._mailer:
             self._ledger.keep_wishes(wishes)
         return memory._replace(wishes=wishes)
+
+
+def _check_exclusions(config: DigestConfig, jobs: pd.DataFrame) -> None:
+    """An exclusion that cannot be applied would let the very mails through that it is to stop."""
+    for key, names, column, sacct_field in (
+        ("exclude_accounts", config.exclude_accounts, jobs.account, "Account"),
+        ("exclude_partitions", config.exclude_partitions, jobs.partition, "Partition"),
+        ("exclude_qos", config.exclude_qos, jobs.qos, "QOS"),
+    ):
+        if names and column.isna().all():
+            raise WalltimeError(f"{key} is set, but the records lack the field {sacct_field}")

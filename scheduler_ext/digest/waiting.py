@@ -51,7 +51,7 @@ def waiting_in_words(fix: Fix, gain: Gain | None) -> str:
     """Empty where there is nothing to say."""
     jobs = fix.kind.jobs
     waited_s = (jobs.start - _released(jobs)).mean()
-    if not fix.has_lines:
+    if not fix.is_actionable:
         return ""
     if fix.kind.largest.is_lost_work:
         return "A job that is killed must wait and run all over again."

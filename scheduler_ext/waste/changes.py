@@ -7,6 +7,7 @@ fifth of the later jobs.
 """
 
 import math
+from collections.abc import Set
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,18 +19,19 @@ from forecast.own_runs import FEWEST_RUNS
 from forecast.promise import WORTH_SHORTENING
 from forecast.retries import MEMORY, TIME, Resource
 from ingest import Request
-from ingest.job_names import Naming, identity_of
+from ingest.job_names import Naming, identity_of, is_session
 from scheduler_ext.advice_reasons import reason_in_words
 from scheduler_ext.advice_text import chance, sentence
 from scheduler_ext.time_text import spoken_time
 from scheduler_ext.waste.kinds import WELL_USED
+from scheduler_ext.waste.measures import Waste
 
 # Times the most that any recent run took: with the model's consent, and without it.
 _ROOM_OVER_RUNS = 1.1
 _ROOM_BY_RECORD = 3
 _ANY_MEMORY = MEMORY._replace(least=0)
 _SAMPLED_S = 60  # Slurm samples memory every 30 s by default, so a shorter run may hide its peak
-_MORE_FOR_THOSE = "and give more only to the jobs that need it."
+_UNTRIED = "No run has completed with all that its newest job asks for, so its need is not known."
 _CANNOT_JUDGE = (Reason.NO_MODEL, Reason.UNKNOWN_SCRIPT, Reason.FEW_RUNS, Reason.MANY_OPEN)
 _UNCHECKED = "Check that its partition allows that."
 
@@ -44,6 +46,7 @@ class Case:
     longest_s: float  # the most that its partition seems to allow; inf if that is not known
     most_node_mb: float
     risk: float  # the site's
+    wastes: Set[Waste]  # that were found. Less is advised only of what was unused.
 
     @property
     def nodes(self) -> float:
@@ -61,15 +64,17 @@ class Case:
 
     @property
     def completed(self) -> pd.DataFrame:
-        """The runs that completed under at least today's limit. The others may be trials."""
+        """The runs that completed with at least today's request. The others may be trials."""
         runs = self.runs
-        return runs[runs.completed & ~(runs.limit_s < self.request.limit_s)]
+        had_less = (runs.limit_s < self.request.limit_s) | (runs.mem_mb < self.request.mem_mb)
+        return runs[runs.completed & ~had_less]
 
 
 @dataclass(frozen=True, slots=True)
 class Change:
     amount: float | None  # None: keep the request
     why: str  # whole sentences, or nothing
+    is_task: bool = False  # `why` tells the owner what to do, though no line can
 
 
 KEEP = Change(None, "")
@@ -81,12 +86,18 @@ def time_change(case: Case) -> Change:
     runs = case.runs
     limit_s = case.request.limit_s
     timeouts = runs.timed_out
+    if timeouts.any() and is_session(case.request.name):
+        return Change(None, "It is an interactive session, and those are often left to time out.")
     if forecast.verdict is Verdict.EXTEND:
         return _more(forecast.suggested_s, case.longest_s, _models_reason(case))
     if forecast.reason in (Reason.CHAINED, Reason.AT_MAXIMUM):
         return Change(None, _models_reason(case))
     if (timeouts & (runs.limit_s >= limit_s)).mean() > case.risk:
-        return _after_kills(limit_s, case.longest_s, TIME, "time")
+        return _after_kills(limit_s, case.longest_s, TIME, spoken_time(limit_s))
+    if Waste.TIME not in case.wastes and limit_s < math.inf:
+        return _keep_after_kills(runs.limit_s[timeouts].max() < limit_s, "limit")
+    if case.completed.empty:
+        return Change(None, _UNTRIED)
 
     longest_run_s = runs.elapsed_s.max()
     longest = f"Its longest recent run took {spoken_time(longest_run_s)}."
@@ -95,7 +106,7 @@ def time_change(case: Case) -> Change:
         if covering_s <= WORTH_SHORTENING * limit_s:
             return Change(covering_s, f"{longest} {_at_most('a timeout', forecast.risk)}".strip())
     if timeouts.any():
-        return Change(None, f"A few recent runs timed out. Keep its limit, {_MORE_FOR_THOSE}")
+        return _keep_after_kills(runs.limit_s[timeouts].max() < limit_s, "limit")
     if not (advised_s or case.may_go_by_runs):
         return Change(None, _models_reason(case))
     by_record_s = _rounded_up(_ROOM_BY_RECORD * longest_run_s, TIME)
@@ -117,7 +128,11 @@ def memory_change(case: Case) -> Change:
     if advised_mb and advised_mb > case.node_mb:
         return _more(advised_mb, case.most_node_mb, "How much memory it needs is not known.")
     if (killed_at_mb >= case.node_mb).mean() > case.risk:
-        return _after_kills(case.node_mb, case.most_node_mb, MEMORY, "memory")
+        return _after_kills(case.node_mb, case.most_node_mb, MEMORY, spoken_memory(case.node_mb))
+    if Waste.MEMORY not in case.wastes:
+        return _keep_after_kills(killed_at_mb.max() < case.node_mb, "memory")
+    if case.completed.empty:
+        return Change(None, _UNTRIED)
 
     largest_mb = np.fmax(runs.peak_mem_mb.max(), killed_at_mb.max())
     largest = f"A recent run needed {spoken_memory(largest_mb)} on a node."
@@ -127,7 +142,7 @@ def memory_change(case: Case) -> Change:
             risk = _at_most("running out of memory", forecast.mem_risk)
             return Change(covering_mb, f"{largest} {risk}".strip())
     if killed_at_mb.notna().any():
-        return Change(None, f"A few recent runs lacked memory. Keep its memory, {_MORE_FOR_THOSE}")
+        return _keep_after_kills(killed_at_mb.max() < case.node_mb, "memory")
     sampled = case.completed[case.completed.elapsed_s >= _SAMPLED_S]
     if sampled.peak_mem_mb.count() < FEWEST_RUNS:
         return Change(None, "Too few runs were measured to tell how much memory it needs.")
@@ -150,6 +165,7 @@ def cores_change(case: Case) -> Change:
             None,
             f"Slurm gave it {given:.0f} CPUs for the {asked:.0f} that it asks for. Leave out "
             "`--exclusive`, or use a partition that shares its nodes.",
+            is_task=True,
         )
     if busy.count() < FEWEST_RUNS:
         return Change(None, "Too few runs were measured to tell how many cores it needs.")
@@ -158,7 +174,7 @@ def cores_change(case: Case) -> Change:
     if not enough < asked:
         return Change(None, evidence)
     if case.nodes > 1:  # fewer nodes would each need more memory
-        return Change(None, f"{evidence} Try it on fewer nodes.")
+        return Change(None, f"{evidence} Try it on fewer nodes.", is_task=True)
     return Change(enough, evidence)
 
 
@@ -173,6 +189,7 @@ def gpus_change(case: Case) -> Change:
             None,
             "No run was seen to use a GPU. Check that the program finds one, or take `--gres` and "
             "`--gpus` out and use a partition without GPUs.",
+            is_task=True,
         )
     enough = math.ceil(peaks.max() * asked)
     evidence = f"Its GPUs were never seen more than {peaks.max():.0%} busy."
@@ -181,10 +198,18 @@ def gpus_change(case: Case) -> Change:
     return Change(enough, f"{evidence} Its data must also fit the memory of fewer GPUs.")
 
 
-def slowest_run_s(case: Case, cpus: float) -> float:
-    """Return a limit that covers every recent run on fewer cores, however its work is spread."""
+def slowest_run_s(case: Case, cpus: float | None, gpus: float | None) -> float:
+    """Return a limit that covers every recent run on fewer cores or GPUs.
+
+    It holds however the work is spread over the run, and over the GPUs.
+    """
     runs = case.runs[~case.runs.timed_out]
-    return _rounded_up((runs.elapsed_s + runs.cpu_s.fillna(0) / cpus).max(), TIME)
+    slowest_s = runs.elapsed_s
+    if gpus:
+        slowest_s = slowest_s * case.request.gpus / gpus
+    if cpus:
+        slowest_s = slowest_s + runs.cpu_s.fillna(0) / cpus
+    return _rounded_up(slowest_s.max(), TIME)
 
 
 def spoken_memory(megabytes: float) -> str:
@@ -204,11 +229,19 @@ def _at_most(mishap: str, risk: float | None) -> str:
     return f"Chance of {mishap}: {'at most ' if risk >= 0.01 else ''}{chance(risk)}."
 
 
-def _after_kills(killed_at: float, most: float, resource: Resource, what: str) -> Change:
+def _after_kills(killed_at: float, most: float, resource: Resource, in_words: str) -> Change:
     amount = min(_rounded_up(GROWTH * killed_at, resource._replace(slack=0)), most)
     if amount <= killed_at:
-        return Change(None, f"It needs more {what}, and its partition seems to allow no more.")
-    return _more(amount, most, f"How much {what} it needs is not known.")
+        return Change(
+            None, f"It needs more than {in_words}, which its partition seems not to allow."
+        )
+    return _more(amount, most, f"It needs more than {in_words}, and how much is not known.")
+
+
+def _keep_after_kills(was_raised: bool, what: str) -> Change:
+    if was_raised:
+        return Change(None, f"Its {what} has been raised since the last kill, so keep that.")
+    return Change(None, f"Few of its runs were killed. Keep its {what}, and give only those more.")
 
 
 def _more(amount: float | None, most: float, why: str) -> Change:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ingest.job_names import Naming, identity_of
+from ingest.job_names import Naming, identity_of, is_session
 from ingest.workflow_steps import Engine
 from scheduler_ext.time_text import slurm_time
 from scheduler_ext.waste.fixes import Fix
@@ -38,14 +38,19 @@ def paste_of(fix: Fix, step_name: str | None = None) -> Paste | None:
         return _for_cromwell(fix)
 
     options, notes = _slurms_options(fix)
-    if identity_of(fix.request).naming in (
-        Naming.UNKNOWN,
-        Naming.BY_FOLDER,
-    ):  # as with --wrap or salloc
+    request = fix.request
+    if fix.is_for_this_size:
+        notes.append("Do not put this in the script: its jobs of other sizes need more.")
+        place = "In the command that submits it at this size"
+    elif is_session(request.name):
+        place = "In the command or the form that starts it"
+    elif identity_of(request).naming in (Naming.UNKNOWN, Naming.BY_FOLDER):  # as with --wrap
         notes.append("Jobs without a `--job-name` may be any command. This fits the last ones.")
-        return Paste("In the command that submits it", [" ".join(options)], tuple(notes))
-    lines = [f"#SBATCH {option}" for option in options]
-    return Paste("In its script, in place of the old values", lines, tuple(notes))
+        place = "In the command that submits it"
+    else:
+        lines = [f"#SBATCH {option}" for option in options]
+        return Paste("In its script or command, in place of the old values", lines, tuple(notes))
+    return Paste(place, [" ".join(options)], tuple(notes))
 
 
 def _slurms_options(fix: Fix) -> tuple[list[str], list[str]]:
@@ -54,8 +59,12 @@ def _slurms_options(fix: Fix) -> tuple[list[str], list[str]]:
     if fix.limit_s:
         options.append(f"--time={slurm_time(fix.limit_s)}")
     if fix.cpus:
-        options.append(f"--cpus-per-task={fix.cpus:.0f}")
-        notes.append(f"If its cores are tasks, use `--ntasks={fix.cpus:.0f}` for that line.")
+        # Either option alone would be multiplied by the script's own value of the other.
+        options += ["--ntasks=1", f"--cpus-per-task={fix.cpus:.0f}"]
+        if fix.cpus > 1:
+            notes.append(
+                "If it runs several tasks, as MPI does, swap the numbers of CPUs and tasks."
+            )
     if fix.gpus:
         options.append(f"--gres=gpu:{fix.gpus:.0f}")
         notes.append(f"If it has `--gpus`, use `--gpus={fix.gpus:.0f}`. Keep any type of GPU.")

@@ -1,7 +1,6 @@
 """Each wasteful kind's fix: the changes that it needs, made to fit together."""
 
 import math
-from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -16,13 +15,14 @@ from scheduler_ext.waste import changes
 from scheduler_ext.waste.changes import KEEP, Case, Change
 from scheduler_ext.waste.kinds import WastefulKind
 from scheduler_ext.waste.measures import Waste
+from scheduler_ext.waste.other_sizes import OtherSizes
 from scheduler_ext.waste.runs import KindRuns
 from scheduler_ext.workflow.engine_text import pastable_step
 from scheduler_ext.workflow.resources import StepResources, step_resources
 from scheduler_ext.workflow.runs import Runs, with_steps
 
 _NEWEST_RUNS = 100  # that a line must cover
-_RETRYING_ENGINES = (Engine.SNAKEMAKE, Engine.NEXTFLOW)
+RETRYING_ENGINES = (Engine.SNAKEMAKE, Engine.NEXTFLOW)
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,11 +39,17 @@ class Fix:
     gpus: float | None = None
     attempts: StepResources | None = None  # for an engine that retries, in place of time and memory
     asks_memory_per_cpu: bool | None = None  # None: its jobs do not show how it asks
+    is_for_this_size: bool = False  # its script's jobs of other sizes need more
+    has_task: bool = False  # the reasons tell its owner to do something that no line can
     reasons: tuple[str, ...] = ()
 
     @property
     def has_lines(self) -> bool:
         return any((self.limit_s, self.node_mb, self.cpus, self.gpus, self.attempts))
+
+    @property
+    def is_actionable(self) -> bool:
+        return self.has_lines or self.has_task
 
     @property
     def first_limit_s(self) -> float | None:
@@ -70,7 +76,7 @@ class FixFinder:
     ) -> None:
         self._jobs = jobs
         self._runs = KindRuns(jobs, jobs.kind)
-        self._asks_memory_per_cpu = _who_asks_memory_per_cpu(jobs)
+        self._other_sizes = OtherSizes(jobs)
         self._model = model
         self._risk = settings.risk
         self._now = last_moment(jobs) + 1
@@ -84,19 +90,21 @@ class FixFinder:
     def fix(self, kind: WastefulKind) -> Fix:
         case = self._case(kind)
         request = case.request
-        step = step_of(request.name, request.comment)
-        fix = Fix(kind, request, case.forecast, step)
-        wastes = kind.amounts.keys()
+        wastes = case.wastes
         cores = changes.cores_change(case) if Waste.CORES in wastes else KEEP
+        if cores.amount and self._other_sizes.has_fewer_cpus_now(kind.key):
+            cores = Change(None, "Its newest job asks for fewer cores already.")
         gpus = changes.gpus_change(case) if Waste.GPUS in wastes else KEEP
-        if step and step.engine in _RETRYING_ENGINES:
+        step = step_of(request.name, request.comment)
+        fix = Fix(kind, request, case.forecast, step, has_task=cores.is_task or gpus.is_task)
+        if step and step.engine in RETRYING_ENGINES:
             return self._for_retries(fix, step, cores, gpus)
 
-        is_about_time = wastes & {Waste.TIME, Waste.TIMEOUTS}
+        is_about_time = wastes & {Waste.TIME, Waste.TIMEOUTS} or request.limit_s == math.inf
         is_about_memory = wastes & {Waste.MEMORY, Waste.OUT_OF_MEMORY}
         time = changes.time_change(case) if is_about_time else KEEP
         memory = changes.memory_change(case) if is_about_memory else KEEP
-        time, cores = _allowing_for_fewer_cores(case, time, cores)
+        time, cores, gpus = _allowing_for_slower_runs(case, time, cores, gpus)
         node_mb = memory.amount
         if (cores.amount or gpus.amount) and not node_mb and case.node_mb > 0:
             # Its memory may be given for each CPU or GPU, if only by a default, and would shrink.
@@ -107,7 +115,8 @@ class FixFinder:
             node_mb=node_mb,
             cpus=cores.amount,
             gpus=gpus.amount,
-            asks_memory_per_cpu=self._asks_memory_per_cpu.get((request.user, request.name)),
+            asks_memory_per_cpu=self._other_sizes.asks_memory_per_cpu(kind.key),
+            is_for_this_size=self._other_sizes.need_more(kind.key, time.amount, node_mb),
             reasons=_reasons(time, memory, cores, gpus),
         )
 
@@ -124,18 +133,23 @@ class FixFinder:
             longest_s=longest_s,
             most_node_mb=most_node_mb,
             risk=self._risk,
+            wastes=kind.amounts.keys(),
         )
 
     def _for_retries(self, fix: Fix, step: Step, cores: Change, gpus: Change) -> Fix:
         """Time and memory are those of `walltime workflow`. GPUs have no one spelling there."""
+        if gpus.amount:
+            gpus = Change(None, f"{gpus.why} {gpus.amount:.0f} may do.")
+            fix = replace(fix, has_task=True)
+        fix = replace(fix, reasons=_reasons(cores, gpus))
+        if not (cores.amount or fix.kind.amounts.keys() - {Waste.CORES, Waste.GPUS}):
+            return fix
         steps = self._steps_of(fix.request.user, step.engine)
         attempts, _ = pastable_step(step.engine, steps, step.name)
         if not attempts:
             why = f"This step cannot be planned yet. `walltime workflow {step.engine}` says why."
-            return replace(fix, reasons=(why,))
-        if gpus.amount:
-            gpus = Change(None, f"{gpus.why} {gpus.amount:.0f} may do.")
-        return replace(fix, attempts=attempts, cpus=cores.amount, reasons=_reasons(cores, gpus))
+            return replace(fix, reasons=(why, *fix.reasons))
+        return replace(fix, attempts=attempts, cpus=cores.amount)
 
     def _find_steps(self, user: str, engine: Engine) -> list[StepResources]:
         jobs = self._jobs
@@ -143,32 +157,24 @@ class FixFinder:
         return step_resources(Runs(engine, with_steps(ended, engine), is_live=False))
 
 
-def _who_asks_memory_per_cpu(jobs: pd.DataFrame) -> dict[Hashable, bool]:
-    """Accounting has only a job's total. But a script's other sizes may show what stays fixed.
-
-    Returns an answer for each user and job name where they do.
-    """
-    sizes = jobs[["user", "name", "cpus", "nodes", "mem_mb"]].dropna().drop_duplicates()
-    ratios = {
-        "shapes": sizes.cpus / sizes.nodes,
-        "per_cpu": sizes.mem_mb / sizes.cpus,
-        "per_node": sizes.mem_mb / sizes.nodes,
-    }
-    distinct = pd.DataFrame(ratios).groupby([sizes.user, sizes.name]).nunique()
-    is_telling = (distinct.shapes > 1) & ((distinct.per_cpu == 1) | (distinct.per_node == 1))
-    return (distinct.per_cpu[is_telling] == 1).to_dict()
-
-
-def _allowing_for_fewer_cores(case: Case, time: Change, cores: Change) -> tuple[Change, Change]:
-    """A job that uses all its cores now and then runs longer on fewer, and must not time out."""
-    if not cores.amount:
-        return time, cores
-    slowest_s = changes.slowest_run_s(case, cores.amount)
+def _allowing_for_slower_runs(
+    case: Case, time: Change, cores: Change, gpus: Change
+) -> tuple[Change, Change, Change]:
+    """A job may run longer on fewer cores or GPUs, and must not time out for that."""
+    if not (cores.amount or gpus.amount):
+        return time, cores, gpus
+    slowest_s = changes.slowest_run_s(case, cores.amount, gpus.amount)
     if slowest_s > np.fmax(case.request.limit_s, time.amount or 0):
-        return time, Change(None, f"{cores.why} With fewer, it may need a longer limit.")
+        return time, _only_in_words(cores), _only_in_words(gpus)
     if time.amount and time.amount < slowest_s:
-        return Change(slowest_s, "The limit allows for a slower run on fewer cores."), cores
-    return time, cores
+        return Change(slowest_s, "The limit allows for a slower run on less."), cores, gpus
+    return time, cores, gpus
+
+
+def _only_in_words(change: Change) -> Change:
+    if not change.amount:
+        return change
+    return Change(None, f"{change.why} {change.amount:.0f} may do, but may need a longer limit.")
 
 
 def _reasons(*several: Change) -> tuple[str, ...]:

@@ -75,7 +75,7 @@ def _facts(kind: WastefulKind, waste: Waste) -> str:
             asked = spoken_time(limited.limit_s.quantile(0.5, interpolation="higher"))
             return f"asked for {asked}, and typically ran {spoken_time(limited.elapsed_s.median())}"
         case Waste.MEMORY:
-            sampled = jobs.dropna(subset=["mem_mb", "peak_mem_mb"])
+            sampled = jobs[jobs.mem_mb.notna() & jobs.peak_mem_mb.notna() & ~jobs.out_of_memory]
             asked = spoken_memory((sampled.mem_mb / sampled.nodes.fillna(1)).median())
             peak = spoken_memory(sampled.peak_mem_mb.median())
             return f"asked for {asked} a node, and typically needed {peak}"

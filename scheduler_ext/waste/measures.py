@@ -77,6 +77,9 @@ def measure_jobs(jobs: pd.DataFrame) -> Measured:
     # A peak counts as if every node, or every GPU, had been at it for the whole run. So at least
     # this much was idle.
     used_mb = jobs.peak_mem_mb * jobs.nodes.fillna(1)
+    ran_out_of_memory = jobs.state == "OUT_OF_MEMORY"
+    # Such a job needed all that it had, whatever its last sample showed.
+    used_mb = used_mb.mask(ran_out_of_memory & used_mb.notna(), jobs.mem_mb)
     gpu_s = jobs.gpus.where(jobs.gpus > 0) * run_s
     asked_and_used = {
         Waste.TIME: (width * limit_s, held_s),
@@ -84,7 +87,7 @@ def measure_jobs(jobs: pd.DataFrame) -> Measured:
         Waste.CORES: (cpus * run_s, jobs.cpu_s),
         Waste.GPUS: (gpu_s, gpu_s * gpu_utilisation(jobs)),
         Waste.TIMEOUTS: (held_s, held_s.mask(have_timed_out(jobs), 0)),
-        Waste.OUT_OF_MEMORY: (held_s, held_s.mask(jobs.state == "OUT_OF_MEMORY", 0)),
+        Waste.OUT_OF_MEMORY: (held_s, held_s.mask(ran_out_of_memory, 0)),
     }
     asked = {}
     wasted = {}

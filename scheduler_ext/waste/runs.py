@@ -12,9 +12,10 @@ RECENT_DAYS = 90  # older runs say little about what a script needs now
 
 
 def with_kinds(jobs: pd.DataFrame, now: float, days: float = RECENT_DAYS) -> pd.DataFrame:
-    """Return the jobs that were open in the last days, with the further column `kind`."""
+    """Return the jobs that were open in the last days, with the columns `kind` and `script`."""
     recent = jobs[~(jobs.end < now - days * 86_400)]
-    return recent.assign(kind=keys.kinds(keys.encode_jobs(recent)))
+    hashes = keys.hash_keys(keys.encode_jobs(recent))
+    return recent.assign(kind=hashes[:, keys.BY_KIND], script=hashes[:, keys.BY_STEM])
 
 
 class KindRuns:

@@ -12,7 +12,7 @@ from aiosmtpd.controller import Controller
 
 import ingest
 from scheduler_ext.state import State
-from tests.forecast.histories import DAY, END, HOUR, joined, runs
+from tests.forecast.histories import DAY, HOUR, joined, runs
 
 
 class Mail(NamedTuple):
@@ -69,6 +69,11 @@ def sink(start_sink):
     return start_sink()
 
 
+def moment(week):
+    """When jobs begin that have all ended by now, or as many weeks earlier."""
+    return (time.time() // DAY - 3 + 7 * week) * DAY
+
+
 class Site:
     """Its jobs are in the file `export`. Its clock can be put forward."""
 
@@ -86,7 +91,10 @@ class Site:
         self._next_id += 20
         usual = {"name": name or f"{user}s-script", "account": f"lab-of-{user}", "job_id": ids}
         elapsed_s = run_s + 10.0 * np.arange(20)
-        return runs(elapsed_s, END + 7 * DAY * week, user=user, **usual | columns)
+        return runs(elapsed_s, moment(week), user=user, **usual | columns)
+
+    def wish(self, user, name, week=0, **columns):
+        return runs([1], moment(week), user=user, name=name, account="lab", limit_s=60, **columns)
 
     def export(self, *tables):
         ingest.write_sacct(joined(*tables), "export")

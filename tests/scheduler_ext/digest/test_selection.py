@@ -8,7 +8,7 @@ import pytest
 
 from scheduler_ext.digest import opt_out
 from scheduler_ext.state import State
-from tests.forecast.histories import DAY, END, HOUR, runs, strict_site
+from tests.forecast.histories import HOUR, strict_site
 
 EVERYONE = ["ann", "bo", "cy"]
 
@@ -30,7 +30,7 @@ def test_a_mail_holds_only_its_owners_jobs(site):
 
 
 def test_days_sets_the_period(site):
-    site.export(site.padded("ann", "old"), site.padded("ann", "new", week=3))
+    site.export(site.padded("ann", "old", week=-3), site.padded("ann", "new"))
     assert ". old:" not in site.digest().out
     assert ". old:" in site.digest("--days", 30).out
 
@@ -43,29 +43,78 @@ def test_only_the_few_most_wasteful_kinds_are_named(site):
 
 def test_nobody_gets_two_mails_in_a_week_or_the_same_advice_twice_in_a_row(site):
     assert site.send() == EVERYONE
-    site.export(site.padded("ann", "other"), site.padded("bo"))
     site.wait(6.5)
+    site.export(site.padded("ann", "other"), site.padded("bo"))
     assert site.send() == []
     site.wait(0.5)
     assert site.send() == ["ann"]
 
     # Neither other amounts nor a mail in between make it new advice.
-    site.export(site.padded("ann", limit_s=10 * HOUR), site.padded("ann", "other"))
     site.wait(7)
+    site.export(site.padded("ann", limit_s=10 * HOUR), site.padded("ann", "other"))
     assert site.send() == []
     assert "1 told the same before" in site.digest().err
 
-    site.export(site.padded("ann"), site.padded("bo"))
     site.wait(90)
+    site.export(site.padded("ann"), site.padded("bo"))
     assert site.send() == ["ann"]
 
 
 def test_a_script_that_times_out_after_our_advice_is_news(site):
     assert site.send("--user", "ann") == ["ann"]
+    site.wait(7)
     states = ["TIMEOUT", "COMPLETED", "COMPLETED", "COMPLETED"] * 5
     site.export(site.padded("ann", limit_s=HOUR + 240, state=states))
-    site.wait(7)
     assert re.search(r"5 of 20 reached the limit(?s:.*)--time=01:[3-5]", site.digest().out)
+
+
+def test_a_gpu_that_is_never_used_is_worth_one_mail_without_the_old_advice(site):
+    def send(**columns):
+        site.wait(7)
+        State().store().add(site.padded("ann", gpus=1, **columns))
+        assert site.walltime("digest", "--send").status == 0
+        bodies = [mail.message.get_content() for mail in site.sink.mails]
+        site.sink.take()
+        return " ".join(" ".join(bodies).split())
+
+    assert "--time=0" in send()
+    second = send(peak_gpu_utilisation=0)
+    assert ("No run was seen to use a GPU" in second, "--time=0" in second) == (True, False)
+    assert send(peak_gpu_utilisation=0) == ""
+
+
+def test_a_kind_without_a_fix_is_mentioned_once(site):
+    def erratic():
+        jobs = site.padded("ann", "erratic", cpus=64)
+        jobs.loc[5, "elapsed_s"] = 11.9 * HOUR
+        return jobs.assign(end=jobs.start + jobs.elapsed_s)
+
+    site.export(erratic(), site.padded("ann", "first"))
+    assert re.findall(r"(?m)^\d\. (\w+):", site.digest().out) == ["erratic", "first"]
+    site.send()
+    site.wait(7)
+    site.export(erratic(), site.padded("ann", "second"))
+    assert re.findall(r"(?m)^\d\. (\w+):", site.digest().out) == ["second"]
+
+
+def test_timeouts_that_their_owner_has_mended_are_worth_no_mail(site):
+    killed = site.padded("ann", week=-0.3, limit_s=HOUR, run_s=HOUR, state="TIMEOUT")
+    site.export(killed, site.padded("ann", limit_s=2 * HOUR)[:4])
+    assert site.send() == []
+    assert "has been raised since" in site.digest("--user", "ann").out
+
+
+def test_an_old_export_is_printed_but_not_mailed(site):
+    site.wait(30)
+    assert "To: ann" in site.digest().out
+    assert "by today's date" in site.digest("--send").err
+    assert site.sink.take() == []
+
+
+def test_an_exclusion_that_the_records_cannot_show_stops_the_sending(site):
+    site.configure('exclude_qos = ["scavenge"]')
+    assert "lack the field QOS" in site.digest("--send").err
+    assert site.sink.take() == []
 
 
 @pytest.mark.parametrize(
@@ -103,23 +152,27 @@ def test_one_user_can_be_shown_whatever_the_rules_but_not_mailed(site):
     assert "no job of user 'nobody'" in site.digest("--user", "nobody").err
 
 
-def wish(user, name, week):
-    return runs([1], END + 7 * DAY * week, user=user, name=name, account="lab", limit_s=60)
-
-
 def test_an_opt_out_outlasts_the_export_that_had_it(site):
-    site.export(site.padded("ann"), site.padded("bo"), wish("bo", opt_out.OFF, 0))
+    site.export(site.padded("ann"), site.padded("bo"), site.wish("bo", opt_out.OFF))
     assert site.send() == ["ann"]
-    site.export(site.padded("bo", week=1))
     site.wait(7)
+    site.export(site.padded("bo"))
     assert site.send() == []
-    site.export(site.padded("bo", week=2), wish("bo", opt_out.ON, 2))
+    site.export(site.padded("bo"), site.wish("bo", opt_out.ON))
     assert site.send() == ["bo"]
+
+
+@pytest.mark.parametrize("file", [["export"], []])
+def test_an_opt_out_counts_on_every_cluster(site, file):
+    site.export(site.padded("bo", cluster="north"), site.wish("bo", opt_out.OFF, cluster="south"))
+    site.walltime("ingest", "export")
+    printed = site.walltime("digest", *file, "--json", "--cluster-name", "north").out
+    assert json.loads(printed)["no_mail"] == {"bo": "opted_out"}
 
 
 def test_an_opt_out_counts_however_old_it_is_in_the_store(site):
     many = [site.padded("ann", f"script-{letter}") for letter in "abcde"]
-    site.export(wish("bo", opt_out.OFF, -60), *many, site.padded("bo"))
+    site.export(site.wish("bo", opt_out.OFF, -60), *many, site.padded("bo"))
     site.walltime("ingest", "export")
     config = State().config_file
     config.write_text(config.read_text().replace("[model]", "[model]\nwindow_jobs = 100"))

@@ -17,7 +17,7 @@ from scheduler_ext.waste.fix_text import paste_of
 from scheduler_ext.waste.fixes import FixFinder
 from scheduler_ext.waste.kind_text import kind_name, share_in_words
 from scheduler_ext.waste.kinds import Ranking
-from scheduler_ext.waste.measures import measure_jobs
+from scheduler_ext.waste.measures import Waste, measure_jobs
 from scheduler_ext.waste.runs import with_kinds
 from tests.forecast.histories import DAY, END, HOUR, SETTINGS, STEADY, cluster, joined, model, runs
 
@@ -64,7 +64,7 @@ def test_a_line_covers_every_recent_run(elapsed_s, usual_mb):
 def test_its_runs_alone_never_overrule_the_models_doubts():
     own = runs(STEADY)
     fix = fix_of(own)
-    case = Case(fix.request, fix.forecast, fix.kind.jobs, np.inf, np.inf, 0.05)
+    case = Case(fix.request, fix.forecast, fix.kind.jobs, np.inf, np.inf, 0.05, {Waste.TIME})
 
     def limit_s(reason):
         return time_change(replace(case, forecast=replace(fix.forecast, reason=reason))).amount
@@ -112,10 +112,42 @@ def test_fewer_cores_come_with_the_memory_and_the_time_that_they_need():
 def test_sbatch_reads_the_lines_as_they_are_meant(tmp_path):
     own = runs(STEADY, cpu_s=np.array(STEADY), peak_mem_mb=2000, gpus=4, peak_gpu_utilisation=0.2)
     fix = fix_of(own)
-    (tmp_path / "job.sh").write_text("\n".join(["#!/bin/sh", *paste_of(fix).lines, "true\n"]))
+    (tmp_path / "job.sh").write_text(
+        "\n".join(["#!/bin/sh", "#SBATCH --ntasks=8", *paste_of(fix).lines, "true\n"])
+    )
     request = read_sbatch([str(tmp_path / "job.sh")], "tester").request
     assert (request.limit_s, request.mem_mb) == (fix.limit_s, fix.node_mb)
     assert (request.cpus, request.gpus) == (2, 1)
+
+
+@pytest.mark.parametrize(("limit_h", "gpus"), [(12, 1), (3, None)])
+def test_fewer_gpus_need_a_limit_for_a_run_that_is_slower_in_proportion(limit_h, gpus):
+    fix = fix_of(runs(STEADY, limit_s=limit_h * HOUR, gpus=4, peak_gpu_utilisation=0.25))
+    assert fix.gpus == gpus
+    assert gpus is None or fix.limit_s > 4 * max(STEADY)
+
+
+def test_a_line_that_would_kill_the_scripts_other_size_stays_out_of_the_script():
+    slow = runs([10 * HOUR] * 3, END + 3 * DAY, cpus=1)
+    paste = paste_of(fix_of(joined(runs(STEADY, cpus=64), slow)))
+    assert paste.lines[0].startswith("--time=")
+    assert "at this size" in paste.place
+
+
+def test_nothing_is_lowered_while_a_raised_request_is_untried():
+    waiting = runs([0], END + 3 * DAY, mem_mb=200_000, state="PENDING", start=np.nan, end=np.nan)
+    own = joined(runs(STEADY, peak_mem_mb=2000), waiting.assign(elapsed_s=np.nan))
+    assert paste_of(fix_of(own)) is None
+
+
+def test_an_interactive_session_that_times_out_is_not_told_to_ask_for_more():
+    states = ["TIMEOUT", "COMPLETED"] * 10
+    own = runs([HOUR, 3000] * 10, name="sys/dashboard/sys/jupyter", limit_s=HOUR, state=states)
+    assert paste_of(fix_of(own)) is None
+
+
+def test_a_job_without_a_limit_is_given_one_beside_its_other_fix():
+    assert max(STEADY) < fix_of(runs(STEADY, limit_s=np.inf, peak_mem_mb=2000)).limit_s < 3 * HOUR
 
 
 def test_a_job_that_was_given_a_whole_node_is_told_so():

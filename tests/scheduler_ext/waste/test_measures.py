@@ -34,7 +34,7 @@ def test_each_resource_by_hand():
         {"cpus": 64, "nodes": 2, "limit_s": HOUR, "elapsed_s": HOUR, "state": "TIMEOUT",
          "mem_mb": 100 * GB, "peak_mem_mb": 40 * GB},
         {"cpus": 1, "limit_s": np.inf, "elapsed_s": 3 * HOUR, "state": "OUT_OF_MEMORY",
-         "mem_mb": GB, "peak_mem_mb": 2 * GB},
+         "mem_mb": GB, "peak_mem_mb": GB / 10},
         {"cpus": 99, "limit_s": HOUR, "elapsed_s": 60, "state": "RUNNING", "end": np.nan},
         {"cpus": 99, "limit_s": HOUR, "state": "CANCELLED", "start": np.nan},
     )  # fmt: skip
