@@ -24,6 +24,7 @@ from scheduler_ext.hook.recent import RecentAdvice
 from scheduler_ext.hook.submission import Submission, resolve
 from scheduler_ext.journal.marks import Marks
 from scheduler_ext.journal.spool import (
+    AUTO_DECLINED,
     WOULD_SET_LIMIT,
     Answer,
     AutoJob,
@@ -166,7 +167,7 @@ class Advisor:
         if job.has_time_min and so_far.action is not Action.KEEP:
             why_not = "the job gives its own --time-min"
         if why_not or chosen.limit_s is None:
-            detail = f"{_summary(forecast)}; walltime=auto kept its limit: {why_not}"
+            detail = f"{_summary(forecast)}; {AUTO_DECLINED}: {why_not}"
             return _Decision(Outcome.QUIET, detail, _auto_kept(job, why_not))
 
         minutes = chosen.limit_s // 60

@@ -42,6 +42,12 @@ class Effect(NamedTuple):
 
 
 # The first key that a text holds gives its phrase.
+_SITES_SETTINGS = {
+    "priority/multifactor": "PriorityType is not priority/multifactor",
+    "or later": "Slurm is too old",
+    "time_min_as_soft_limit": "SchedulerParameters lacks time_min_as_soft_limit",
+    "PrologSlurmctld": "there is no PrologSlurmctld",
+}
 _WITHHELD = {
     "are paused": "paused until `walltime resume`",
     "trial update": "Slurm refused a trial update",
@@ -55,11 +61,8 @@ _WITHHELD = {
     "time limit may only be": "the job may have no time limit of its own",
     "no time limit of its own": "the job may have no time limit of its own",
     "no finite time limit": "the job may have no time limit of its own",
-    "priority/multifactor": "PriorityType is not priority/multifactor",
     "SiteFactor": "the site sets SiteFactor itself",
-    "or later": "Slurm is too old",
-    "time_min_as_soft_limit": "SchedulerParameters lacks time_min_as_soft_limit",
-    "PrologSlurmctld": "there is no PrologSlurmctld",
+    **_SITES_SETTINGS,
     "array": "the job is an array or heterogeneous",
     "heterogeneous": "the job is an array or heterogeneous",
     "deadline": "the job has a deadline",
@@ -68,6 +71,14 @@ _WITHHELD = {
     "walltime=off": "the job's comment says walltime=off",
     "policy excludes": "the policy excludes the job",
     "that has waited": "it could delay a job that has waited long",
+}
+_AUTO_DECLINED = {
+    "too little history": "the script has too little history",
+    "--job-name": "the script has too little history",
+    "still waiting or running": "too many like jobs were waiting or running",
+    "acts on its time limit": "the script acts on its time limit",
+    "could not raise it": "the service could not have raised the limit again",
+    "with its whole request": "the whole request would not fit the cluster's limits",
 }
 _REFUSED = {
     "DB index": "the job has no DB index yet",
@@ -82,6 +93,10 @@ _SOFT_LIMIT_HELD_BACK = ("that has waited", "walltime=off", "policy excludes")
 
 def refusal_phrase(reason: str) -> str:
     return _phrase(reason, _REFUSED, "another error from Slurm or the site's slurm_job_modify")
+
+
+def declined_auto_phrase(reason: str) -> str:
+    return _phrase(reason, _AUTO_DECLINED, "no other limit was advised, or allowed")
 
 
 def raise_action(why: str) -> Action:
@@ -114,8 +129,12 @@ def decided_effects(
 def _effect(action: Action, is_reached: bool, objection: str) -> Effect:
     if not objection:
         return Effect(action, Result.DECIDED if is_reached else Result.WOULD_APPLY)
-    result = Result.WITHHELD if is_reached else Result.WOULD_WITHHOLD
-    return Effect(action, result, _phrase(objection, _WITHHELD, "another reason"))
+    reason = _phrase(objection, _WITHHELD, "another reason")
+    if is_reached:
+        return Effect(action, Result.WITHHELD, reason)
+    if reason in _SITES_SETTINGS.values():  # the site mends those before it goes to that stage
+        return Effect(action, Result.WOULD_APPLY)
+    return Effect(action, Result.WOULD_WITHHOLD, reason)
 
 
 def _line(lines: list[str], beginning: str) -> str:

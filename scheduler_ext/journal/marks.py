@@ -1,7 +1,7 @@
 """Which values on queued jobs are ours. Slurm cannot tell, so we write them down first."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Final, Literal, NamedTuple
@@ -148,14 +148,35 @@ class Marks:
         by_limit = defaultdict[tuple[str, float], list[AutoJob]](list)
         for auto_job in self.auto_jobs:
             by_limit[auto_job.user, auto_job.set_s].append(auto_job)
-        for job in jobs if by_limit else ():
-            if job.family in self.shortened:
-                continue
-            found = _likeliest(job, by_limit.get((job.user, job.limit_s), ()))
-            if found and found.set_s < found.whole_s:
-                self.shortened[job.family] = Shortened(found, found.set_s)
+        matches = [
+            (job, found)
+            for job in (jobs if by_limit else ())
+            if (found := _likeliest(job, by_limit.get((job.user, job.limit_s), ())))
+        ]
+        for job, found in matches:
+            if _asks_for_auto(job):
+                self._note_shortened(job, found)
+        # Where every note has its job, a like job without the wish has asked for that limit itself.
+        unclaimed = self._unclaimed(jobs) if matches else Counter()
+        for job, found in matches:
+            if _alike(found) in unclaimed:
+                self._note_shortened(job, found)
         oldest = read_at - LONGEST_SUBMIT_LAG_S
         self.auto_jobs = {auto_job for auto_job in self.auto_jobs if auto_job.at >= oldest}
+
+    def _note_shortened(self, job: QueuedJob, auto_job: AutoJob) -> None:
+        if auto_job.set_s < auto_job.whole_s:
+            self.shortened.setdefault(job.family, Shortened(auto_job, auto_job.set_s))
+
+    def _unclaimed(self, jobs: Sequence[QueuedJob]) -> Counter[tuple[str, str, float]]:
+        """Count the hook's notes for which no job with the wish in its comment has been found."""
+        claims = {
+            job.family: shortened.submitted
+            for job in jobs
+            if (shortened := self.shortened.get(job.family)) and _asks_for_auto(job)
+        }
+        claimed = Counter(_alike(one) for one in claims.values() if one in self.auto_jobs)
+        return Counter(map(_alike, self.auto_jobs)) - claimed
 
     def prune(self, jobs: Sequence[QueuedJob], before: float) -> None:
         """Forget old marks that no job bears. A job that has started may yet be requeued."""
@@ -196,6 +217,14 @@ class Marks:
         return written_at, *(part.copy() for part in parts)
 
 
+def _asks_for_auto(job: QueuedJob) -> bool:
+    return Wishes.from_comment(job.comment).auto
+
+
+def _alike(auto_job: AutoJob) -> tuple[str, str, float]:
+    return auto_job.user, auto_job.name, auto_job.set_s
+
+
 def _likeliest(job: QueuedJob, auto_jobs: Sequence[AutoJob]) -> AutoJob | None:
     def could_be(auto_job: AutoJob) -> bool:
         lag_s = job.submit - auto_job.at // 1  # Slurm counts whole seconds
@@ -210,5 +239,5 @@ def _likeliest(job: QueuedJob, auto_jobs: Sequence[AutoJob]) -> AutoJob | None:
 
     if not auto_jobs:
         return None
-    asks_for_auto = Wishes.from_comment(job.comment).auto
+    asks_for_auto = _asks_for_auto(job)
     return min(filter(could_be, auto_jobs), key=distance, default=None)

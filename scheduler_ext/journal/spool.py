@@ -23,6 +23,7 @@ Moment = Annotated[float, Field(ge=0, lt=2**40)]
 LimitSeconds = Annotated[float, Field(ge=60)]  # may be inf
 _REQUEST = TypeAdapter(Request)
 WOULD_SET_LIMIT = "would have set its limit"  # begins the detail of an `auto` job in shadow
+AUTO_DECLINED = "walltime=auto kept its limit"  # in the detail, before the reason
 
 
 class Outcome(StrEnum):

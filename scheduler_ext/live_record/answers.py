@@ -4,13 +4,15 @@ Each function takes the table of `submissions.read_submissions`.
 """
 
 import math
+from collections import Counter
 
 import numpy as np
 import pandas as pd
 
 from forecast.outcomes import Outcomes
+from scheduler_ext.journal.actions import declined_auto_phrase
 from scheduler_ext.journal.spool import Outcome
-from scheduler_ext.live_record.record import Advice, AutoLimits, Endings, ShadowAnswers
+from scheduler_ext.live_record.record import Advice, AutoLimits, Endings, ReasonCount, ShadowAnswers
 from scheduler_ext.live_record.stored_jobs import Ending
 
 # A limit is about the advised one within this factor or this time, since people round.
@@ -42,12 +44,19 @@ def advice(jobs: pd.DataFrame) -> Advice:
         unseen=int((~shown.is_seen).sum()),
         endings=_endings(successors.ending[followed]),
         given_back_s=float(saved_s[np.isfinite(saved_s) & (saved_s > 0)].sum()),
+        too_little_history=int((jobs.was_thin == 1).sum()),
     )
 
 
 def auto_limits(jobs: pd.DataFrame) -> AutoLimits:
     limited = jobs[jobs.outcome == Outcome.LIMIT_SET]
-    return AutoLimits(len(limited), int((~limited.is_seen).sum()), _endings(limited.ending))
+    reasons = Counter(map(declined_auto_phrase, jobs.declined.dropna()))
+    return AutoLimits(
+        limits_set=len(limited),
+        unseen=int((~limited.is_seen).sum()),
+        endings=_endings(limited.ending),
+        declined=tuple(ReasonCount(*counted) for counted in reasons.most_common()),
+    )
 
 
 def shadow_answers(jobs: pd.DataFrame, known_until: float) -> ShadowAnswers:

@@ -11,8 +11,8 @@ _ENOUGH_STARTS = 100  # with so many given ones judged, the service's own foreca
 def parts(record: LiveRecord) -> list[Part]:
     """None of these holds a name: their reasons are fixed phrases."""
     return [
-        Part("Advice", _advice(record)),
-        Part("Automatic limits", _auto(record)),
+        Part("Advice", [*_advice(record), *_without_history(record)]),
+        Part("Automatic limits", _auto(record), _declined(record)),
         _updates("Boosts", record.boosts, record.uses(Stage.ORDER)),
         _soft_limits(record),
         Part("Start times", _start_times(record)),
@@ -39,6 +39,21 @@ def _advice(record: LiveRecord) -> list[str]:
     if advice.given_back_s:
         sentences.append(f"Together they asked for {span(advice.given_back_s)} less than before.")
     return sentences + _unseen(advice.unseen)
+
+
+def _without_history(record: LiveRecord) -> list[str]:
+    if not (jobs := record.advice.too_little_history):
+        return []
+    return [f"For {counted(jobs, 'job')}, there was too little history to advise from."]
+
+
+def _declined(record: LiveRecord) -> list[Table]:
+    rows = [[one.reason, f"{one.jobs:,}"] for one in record.auto.declined]
+    return (
+        [Table("Jobs that asked for it, and kept their limit", ["Reason", "Jobs"], rows)]
+        if rows
+        else []
+    )
 
 
 def _auto(record: LiveRecord) -> list[str]:

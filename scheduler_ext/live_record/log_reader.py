@@ -22,6 +22,7 @@ from scheduler_ext.journal.log_file import (
     open_read_only,
 )
 from scheduler_ext.journal.spool import (
+    AUTO_DECLINED,
     WOULD_SET_LIMIT,
     AnswerRow,
     Entry,
@@ -40,6 +41,7 @@ _IN_PAGE = "{0}.rowid BETWEEN :first AND :last AND {0}.at BETWEEN :since AND :un
 # An answer from before format 2 has its limit only in words: "shorten to 6 min at 3% risk".
 _LIMIT_IN_DETAIL = """CASE WHEN outcome IN ('advised', 'shadow') AND detail GLOB '* to [0-9]* min*'
     THEN 60 * CAST(substr(detail, instr(detail, ' to ') + 4) AS REAL) END"""
+_THIN_HISTORY = "thin history"  # the verdict, with which a detail begins
 _TEXT = pa.large_string()
 _NUMBER = pa.float64()
 _ANSWER_COLUMNS = {
@@ -53,6 +55,8 @@ _ANSWER_COLUMNS = {
     "would_set": _NUMBER,
     "typical_s": _NUMBER,
     "latest_s": _NUMBER,
+    "declined": _TEXT,  # the detail, if walltime=auto was asked for and set no limit
+    "was_thin": _NUMBER,  # 1 if there was too little history to advise from
 }
 _START_COLUMNS = dict.fromkeys(
     ("at", "family", "job_id", "submit", "typical_s", "latest_s", "was_given"), _NUMBER
@@ -84,7 +88,9 @@ class LogReader:
             "answers",
             f"""SELECT answers.rowid, answers.at, answers.user, family, outcome, asked_s,
                     coalesce(limit_s, {_LIMIT_IN_DETAIL}), detail GLOB '{WOULD_SET_LIMIT}*',
-                    typical_s, latest_s
+                    typical_s, latest_s,
+                    CASE WHEN instr(detail, '{AUTO_DECLINED}') THEN detail END,
+                    detail GLOB '{_THIN_HISTORY}*'
                 FROM answers LEFT JOIN figures USING (at, user)
                 WHERE {_IN_PAGE.format("answers")}""",
         )
@@ -163,9 +169,11 @@ class LogReader:
                     (answer.outcome, answer.detail),
                 ).fetchone()
             would_set = int(answer.detail.startswith(WOULD_SET_LIMIT))
+            declined = answer.detail if AUTO_DECLINED in answer.detail else None
+            was_thin = int(answer.detail.startswith(_THIN_HISTORY))
             yield (
                 row, answer.at, answer.user, None, str(answer.outcome), answer.asked_s,
-                advised_s, would_set, typical_s, latest_s,
+                advised_s, would_set, typical_s, latest_s, declined, was_thin,
             )  # fmt: skip
 
     def _paged(self, table: str, query: str) -> Iterator[list[Any]]:

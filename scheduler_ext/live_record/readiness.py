@@ -72,6 +72,8 @@ def _lacks_in_slurm(state: State, site: Site) -> Iterator[tuple[Stage, Concern]]
     if why := against_soft_limits(site):
         first_line, *settings = queue_checks.soft_limit_steps(site).splitlines()
         fix = f"{first_line} {' and '.join(map(str.strip, settings))}".strip()
+        if settings:
+            fix = f"Read what risk remains with soft limits, in the rollout guide. {fix}"
         yield Stage.SOFT, Concern("soft limits", why, fix)
     if _fails(check := queue_checks.default_times(site)):
         unnamed = "some partitions have no DefaultTime"

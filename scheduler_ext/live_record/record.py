@@ -57,6 +57,12 @@ class Endings:
 
 
 @dataclass(frozen=True, slots=True)
+class ReasonCount:
+    reason: str
+    jobs: int
+
+
+@dataclass(frozen=True, slots=True)
 class Advice:
     """The five counts after `shown` add up to it. They say what the next like job did."""
 
@@ -69,6 +75,7 @@ class Advice:
     unseen: int = 0  # of those shown, too new to tell from a --test-only submission
     endings: Endings = Endings()  # of the jobs that followed
     given_back_s: float = 0  # how much less time they asked for, over all their tasks
+    too_little_history: int = 0  # jobs that could not be advised for that reason
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +83,7 @@ class AutoLimits:
     limits_set: int = 0
     unseen: int = 0  # of those, too new to tell from a --test-only submission
     endings: Endings = Endings()
+    declined: tuple[ReasonCount, ...] = ()  # jobs that asked for it, and kept their limit
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,12 +94,6 @@ class ShadowAnswers:
     tested: int = 0  # of those, the jobs that have shown whether the limit was enough
     too_short: int = 0
     auto_limits: int = 0
-
-
-@dataclass(frozen=True, slots=True)
-class ReasonCount:
-    reason: str
-    jobs: int
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,7 +19,10 @@ from scheduler_ext.live_record.stored_jobs import Ending, as_submissions
 
 _APPEARS_WITHIN_S = 2  # a job is in the queue this long after the hook has answered, as a rule
 _COUNTED = (Outcome.ADVISED, Outcome.LIMIT_SET, Outcome.SHADOW)
-_OF_ANSWER = ["at", "outcome", "asked_s", "advised_s", "would_set", "typical_s", "latest_s"]
+_OF_ANSWER = [
+    "at", "outcome", "asked_s", "advised_s", "would_set", "typical_s", "latest_s", "declined",
+    "was_thin",
+]  # fmt: skip
 
 
 def read_submissions(log: LogReader, attempts: pd.DataFrame, looked_at: float) -> pd.DataFrame:

@@ -49,10 +49,11 @@ def _deeds(record: LiveRecord) -> list[str]:
         deeds.append(f"advice was shown {times(advice.shown)} ({followed})")
     if record.auto.limits_set:
         deeds.append(f"walltime=auto set {counted(record.auto.limits_set, 'limit')}")
-    if record.boosts.applied:
-        deeds.append(f"{counted(record.boosts.applied, 'job')} got a boost")
-    if record.soft_limits.applied:
-        deeds.append(f"{counted(record.soft_limits.applied, 'job')} got a soft limit")
+    for noun, updates in (("boost", record.boosts), ("soft limit", record.soft_limits)):
+        if updates.applied:
+            deeds.append(f"{counted(updates.applied, 'job')} got a {noun}")
+        elif updates.decided:  # a log of format 1 does not say what was sent
+            deeds.append(f"a {noun} was decided for {counted(updates.decided, 'job')}")
     return deeds
 
 

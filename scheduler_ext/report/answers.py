@@ -34,8 +34,9 @@ def helping(found: Findings) -> str:
 
 
 def wasted(waste: WasteFindings) -> list[tuple[str, str]]:
-    """Return a share and its meaning for each resource that was measured, and for lost work."""
-    shares = {sort: total.amount.wasted_share for sort, total in waste.totals.items()}
+    """Return a share and its meaning for each resource that is mostly measured, and for kills."""
+    totals = waste.totals.items()
+    shares = {sort: one.amount.wasted_share for sort, one in totals if one.measured_share > 0.5}
     figures = [(f"{shares[sort]:.0%}", words) for sort, words in _UNUSED.items() if sort in shares]
     if lost := [share for sort, share in shares.items() if sort.is_lost_work]:
         figures.append((f"{sum(lost):.1%}", "of work killed"))

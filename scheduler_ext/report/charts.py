@@ -16,6 +16,7 @@ from scheduler_ext.report.time_use import SHARE_BINS, TIME_BINS_S, TimeUse
 from scheduler_ext.waste.fixes import Fix
 
 _RUNS_DRAWN = 100
+_UNITS_S = {"hours": 3600, "minutes": 60, "seconds": 1}
 _WEEK_S = 7 * 86_400
 _ROOM_FOR_A_LABEL = 0.04  # of a chart's width
 
@@ -23,8 +24,10 @@ _ROOM_FOR_A_LABEL = 0.04  # of a chart's width
 @chart
 def live_waits(axes: Axes, live: LiveRecord) -> None:
     waits_s = np.array([week.mean_wait_s or 0 for week in live.weeks])
-    unit, unit_s = ("hours", 3600) if waits_s.max() > 3600 else ("minutes", 60)
-    _by_week(axes, live, waits_s / unit_s, OURS)
+    unit = next(
+        (name for name, unit_s in _UNITS_S.items() if waits_s.max() > 2 * unit_s), "seconds"
+    )
+    _by_week(axes, live, waits_s / _UNITS_S[unit], OURS)
     axes.set_ylabel(f"Mean wait, {unit}")
 
 

@@ -88,14 +88,13 @@ class JobGuard:
         That is a single job, with a finite limit of its own, that could start with all of it.
         Backfill overwrites the limit with TimeMin for a moment, and puts it back only for those.
         """
-        if self._against_all:
-            return self._against_all
         if not job.job_id.isdecimal():
             kind = "an array's tasks" if job.is_array else "a heterogeneous job"
             return f"Slurm could cut the limit of {kind} to it"
         if job.has_deadline:
             return "with a deadline, Slurm would cut the job's limit"
-        return self.doubt_about_limit(job) or self.overreach(job)
+        # The site's settings come last, so that `status` can tell what mending them would bring.
+        return self.doubt_about_limit(job) or self.overreach(job) or self._against_all
 
     def has_no_limit(self, job: QueuedJob) -> bool:
         """Whether accounting proves that the job has no limit at all, not even UNLIMITED."""

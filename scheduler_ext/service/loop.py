@@ -40,13 +40,13 @@ _log = logging.getLogger("walltime")
 def serve(state: State) -> None:
     """Run until SIGTERM or SIGINT. However it ends, our values come off the queue."""
     pause = StopSignal().pause
-    with ServiceLock(state) as lock:
+    with ServiceLock(state) as lock, closing(Recorder(state)) as recorder:
         marks = Marks(state.marks_file)
         try:
             if marks.loss == "damaged":
                 raise WalltimeError(marks.loss_in_words())
             with ExitStack() as resources:
-                service = Service(state, marks, resources, pause)
+                service = Service(state, marks, recorder, resources, pause)
                 service.guard_what_was_left()
                 while True:
                     started = time.monotonic()
@@ -57,16 +57,16 @@ def serve(state: State) -> None:
                     pause(max(started + period_s - time.monotonic(), period_s / 10))
         except Exception:
             try:
-                _withdraw_at_stop(state, marks)
+                _withdraw_at_stop(state, marks, recorder)
             except (WalltimeError, OSError) as error:  # it must not hide why the service failed
                 _log.error("could not take our values off: %s", error)
             raise
         except SystemExit, KeyboardInterrupt:
-            _withdraw_at_stop(state, marks)
+            _withdraw_at_stop(state, marks, recorder)
             raise
 
 
-def _withdraw_at_stop(state: State, marks: Marks) -> None:
+def _withdraw_at_stop(state: State, marks: Marks, recorder: Recorder) -> None:
     done = withdraw(state, marks)
     for cut in done.restored.values():
         _log.error("%s", cut.as_cut())
@@ -75,23 +75,28 @@ def _withdraw_at_stop(state: State, marks: Marks) -> None:
         len(done.cleared),
         len(done.given_back),
     )
-    _record_withdrawal(state, done)
+    _record_last_poll(state, recorder, done)
 
 
-def _record_withdrawal(state: State, done: Withdrawal) -> None:
-    if not (raises := [*done.whole_requests.values(), *done.restored.values()]):
-        return
+def _record_last_poll(state: State, recorder: Recorder, done: Withdrawal) -> None:
+    """A stop can come in the middle of a poll, before that has written its record."""
+    if raises := [*done.whole_requests.values(), *done.restored.values()]:
+        recorder.note_raises(raises, refusals=())
     try:
-        with closing(Recorder(state)) as recorder:
-            recorder.note_raises(raises, refusals=())
+        if recorder.has_notes:
             recorder.write(state.config, time.time())
     except (WalltimeError, OSError) as error:
-        _log.warning("could not record the limits that were given back: %s", error)
+        _log.warning("could not record the last poll: %s", error)
 
 
 class Service:
     def __init__(
-        self, state: State, marks: Marks, resources: ExitStack, pause: Callable[[float], None]
+        self,
+        state: State,
+        marks: Marks,
+        recorder: Recorder,
+        resources: ExitStack,
+        pause: Callable[[float], None],
     ) -> None:
         self._state = state
         self._marks = marks
@@ -108,7 +113,7 @@ class Service:
         self._model = LiveModel(state, self._decisions)
         self._recent_jobs = RecentJobs(state)
         self._prepared: dict[str, Prepared] = {}
-        self._recorder = resources.enter_context(closing(Recorder(state)))
+        self._recorder = recorder
         self._keeper = QueueKeeper(
             state, marks, self._model, self._decisions, self._metrics, self._recorder
         )

@@ -63,6 +63,12 @@ class Recorder:
         if self._log:
             self._log.close()
 
+    @property
+    def has_notes(self) -> bool:
+        """Whether anything is still to be written."""
+        noted = self._decided, self._sent, self._raised, self._actions, self._calls, self._starts
+        return any(noted)
+
     def note_decision(self, job: QueuedJob, decision: QueueDecision) -> None:
         self._decided.append((job, decision))
 

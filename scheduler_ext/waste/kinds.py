@@ -12,7 +12,7 @@ from scheduler_ext.waste.runs import KindRuns
 from scheduler_ext.waste.totals import Sums, most_wasteful
 
 WELL_USED = 0.5  # using this share of a request leaves little to gain
-_TRIFLE_H = 1  # of any resource
+_TRIFLE_H = 1  # of anything unused
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,19 +40,20 @@ class Ranking:
         self._users = measured.jobs.user.groupby(kinds).first()
         self._sums = sums = Sums.by(kinds, measured)
         self._shares = sums.shares
-        # Any lost work is worth naming, but of a request only one that was mostly unused.
         is_notable = sums.wasted > (1 - WELL_USED) * sums.asked
-        for waste in Waste:
-            if waste.is_lost_work:
-                is_notable[waste] = sums.wasted[waste] > 0
-        self._notable = self._shares.where(is_notable, 0)
         self._is_no_trifle = sums.wasted >= _TRIFLE_H
+        for waste in Waste:
+            if waste.is_lost_work:  # any is worth naming
+                is_notable[waste] = self._is_no_trifle[waste] = sums.wasted[waste] > 0
+        self._notable = self._shares.where(is_notable, 0)
 
     def worst(self, count: int, of_each: int) -> list[WastefulKind]:
         """Return the kinds that wasted most, with the worst `of_each` for each resource."""
-        largest = _largest_only(self._shares)
-        is_leader = self._notable.rank(method="first", ascending=False) <= of_each
-        notable = self._notable.where(is_leader, self._notable.where(self._is_no_trifle, 0))
+        # On a quiet cluster, a few idle minutes can be most of all the cores that jobs held.
+        has_only_trifles = ~self._is_no_trifle.any(axis=1)
+        largest = _largest_only(self._shares.where(self._is_no_trifle, 0))
+        largest[has_only_trifles] = _largest_only(self._shares[has_only_trifles])
+        notable = self._notable.where(self._is_no_trifle, 0)
         named = largest.where(largest > 0, notable)
         named = named[named.max(axis=1) > 0]
         return [self._kind(key, named) for key in most_wasteful(named, count, of_each)]

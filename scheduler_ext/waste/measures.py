@@ -59,10 +59,13 @@ class Measured:
     jobs: pd.DataFrame
     asked: pd.DataFrame
     wasted: pd.DataFrame
+    asked_in_all: pd.DataFrame  # as `asked`, but also where the use is not known
     units: Mapping[Waste, str]
 
     def where(self, chosen: NDArray[np.bool_]) -> Measured:
-        return Measured(self.jobs[chosen], self.asked[chosen], self.wasted[chosen], self.units)
+        tables = self.jobs, self.asked, self.wasted, self.asked_in_all
+        jobs, asked, wasted, asked_in_all = (table[chosen] for table in tables)
+        return Measured(jobs, asked, wasted, asked_in_all, self.units)
 
 
 def measure_jobs(jobs: pd.DataFrame) -> Measured:
@@ -89,17 +92,14 @@ def measure_jobs(jobs: pd.DataFrame) -> Measured:
         Waste.TIMEOUTS: (held_s, held_s.mask(have_timed_out(jobs), 0)),
         Waste.OUT_OF_MEMORY: (held_s, held_s.mask(ran_out_of_memory, 0)),
     }
-    asked = {}
-    wasted = {}
-    for waste, (asked_s, used_s) in asked_and_used.items():
-        asked[waste] = asked_s.where(used_s.notna()) / _HOUR_S
-        wasted[waste] = (asked_s - used_s).clip(lower=0) / _HOUR_S
+    asked = pd.DataFrame({waste: both[0] for waste, both in asked_and_used.items()}) / _HOUR_S
+    used = pd.DataFrame({waste: both[1] for waste, both in asked_and_used.items()}) / _HOUR_S
     units = dict.fromkeys(Waste, unit) | {
         Waste.MEMORY: "GB-hours",
         Waste.CORES: "CPU-hours",
         Waste.GPUS: "GPU-hours",
     }
-    return Measured(jobs, pd.DataFrame(asked), pd.DataFrame(wasted), units)
+    return Measured(jobs, asked.where(used.notna()), (asked - used).clip(lower=0), asked, units)
 
 
 def have_timed_out(jobs: pd.DataFrame) -> pd.Series:

@@ -13,7 +13,7 @@ GROUPINGS = ("user", "account", "partition", "qos")
 @dataclass(frozen=True, slots=True)
 class Total:
     amount: Amount
-    measured_jobs: int
+    measured_share: float  # of all that was asked for
     wasteful_jobs: int  # those that wasted anything, such as those that timed out
 
 
@@ -41,11 +41,13 @@ class Sums:
     jobs: pd.Series
     asked: pd.DataFrame
     wasted: pd.DataFrame
+    asked_in_all: pd.Series  # by all groups together
 
     @classmethod
     def by(cls, groups: pd.Series, measured: Measured) -> Sums:
         asked = measured.asked.groupby(groups)
-        return cls(asked.size(), asked.sum(), measured.wasted.groupby(groups).sum())
+        wasted = measured.wasted.groupby(groups)
+        return cls(asked.size(), asked.sum(), wasted.sum(), measured.asked_in_all.sum())
 
     @property
     def shares(self) -> pd.DataFrame:
@@ -53,7 +55,7 @@ class Sums:
 
         This lets hours of time, memory, cores and GPUs be ranked together, without any prices.
         """
-        return (self.wasted / self.asked.sum()).fillna(0)
+        return (self.wasted / self.asked_in_all).fillna(0)
 
     def amounts(self, *groups: object) -> dict[Waste, Amount]:
         """Return the amounts of these groups together, without the resources never measured."""
@@ -72,7 +74,8 @@ def totals_of(measured: Measured) -> dict[Waste, Total]:
         wasted = measured.wasted[waste]
         if asked.sum() > 0:
             amount = Amount(float(asked.sum()), float(wasted.sum()))
-            totals[waste] = Total(amount, int(asked.count()), int((wasted > 0).sum()))
+            measured_share = amount.asked / measured.asked_in_all[waste].sum()
+            totals[waste] = Total(amount, measured_share, int((wasted > 0).sum()))
     return totals
 
 

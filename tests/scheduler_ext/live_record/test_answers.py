@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from ingest import job_table
 from ingest.history import keys
 from ingest.job_kinds import number_kinds
+from scheduler_ext.journal.spool import AUTO_DECLINED
 from scheduler_ext.live_record.record import Advice, AutoLimits, Endings, ShadowAnswers
 from tests.scheduler_ext.live_record.synthetic_site import DAY, HOUR, NOW
 
@@ -135,3 +136,23 @@ def test_kinds_are_those_of_the_model(rows):
     jobs = job_table(pd.DataFrame(rows))
     expected = pd.factorize(keys.kinds(keys.encode_jobs(jobs)))[0]
     assert pd.factorize(number_kinds(jobs))[0].tolist() == expected.tolist()
+
+
+def test_it_says_why_auto_and_the_advice_did_nothing(site, walltime):
+    thin = f"thin history; {AUTO_DECLINED}: too little history: no run of this script has ended yet"
+    site.submit(1, EARLIER, detail=thin)
+    site.submit(2, EARLIER + 9, detail=thin, ended=None)
+    site.submit(
+        3,
+        EARLIER + 20,
+        detail=f"shorten; {AUTO_DECLINED}: 5 like jobs are still waiting or running",
+    )
+    site.submit(4, EARLIER + 30, detail="thin history; nothing to act on")
+    site.answer(EARLIER + 40, detail=thin)  # with --test-only
+    record = site.read()
+    assert [(one.reason[:12], one.jobs) for one in record.auto.declined] == [
+        ("the script h", 2),
+        ("too many lik", 1),
+    ]
+    assert record.advice.too_little_history == 3
+    assert "and kept their limit" in walltime("status").out

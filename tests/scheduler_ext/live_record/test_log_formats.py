@@ -13,8 +13,8 @@ from scheduler_ext.journal.decisions import DecisionLog
 from scheduler_ext.journal.log_file import RECORD_TABLES
 from scheduler_ext.journal.record_log import JobAction, RecordLog
 from scheduler_ext.journal.spool import Answer, Outcome, StartForecast, as_row
-from scheduler_ext.live_record import parts, read_live_record
-from scheduler_ext.live_record.record import ReasonCount, Updates
+from scheduler_ext.live_record import headline, parts, read_live_record
+from scheduler_ext.live_record.record import Updates
 from scheduler_ext.state import State
 from tests.scheduler_ext.live_record.synthetic_site import DAY, HOUR, NOW
 
@@ -84,7 +84,8 @@ def test_the_released_log_opens_whole_and_its_rows_count(released, is_upgraded):
     assert (advice.shown, advice.followed, advice.without_limit, advice.no_like_job) == (3, 1, 1, 1)
     assert record.shadow.auto_limits == 1
     assert record.boosts == Updates(decided=1, would_apply=1)
-    assert record.soft_limits == Updates(would_withhold=(ReasonCount("Slurm is too old", 1),))
+    assert record.soft_limits == Updates(would_apply=1)
+    assert "a boost was decided for 1 job" in headline(record)
     with closing(DecisionLog(released)) as log:
         assert len(log.take_in_spools(in_use=set())) == 1
         assert log.about("1")[0].detail == "shorten to 6 min at 3% risk"

@@ -455,7 +455,10 @@ def test_a_bug_in_what_only_informs_stops_no_poll(
     monkeypatch.setattr(Answerers, "replace", lambda _, advisor, *rest: advisors.append(advisor))
     monkeypatch.setattr(owner, method, fail)
     with ExitStack() as resources:
-        polling = loop.Service(state, Marks(state.marks_file), resources, lambda seconds: None)
+        recorder = resources.enter_context(closing(loop.Recorder(state)))
+        polling = loop.Service(
+            state, Marks(state.marks_file), recorder, resources, lambda seconds: None
+        )
         polling.poll()
         polling.poll()
     assert guarded == [view, view]

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ingest import job_table
+from scheduler_ext.report import answers
 from scheduler_ext.report.waste import find_waste
 from scheduler_ext.waste.gaps import find_gaps
 from scheduler_ext.waste.kind_text import kind_name
@@ -124,3 +125,13 @@ def test_unused_time_does_not_crowd_out_the_other_wastes():
     fixes = find_waste(joined(*padded, killed), None, SETTINGS).fixes
     assert len(fixes) == 16
     assert [kind_name(fix.kind) for fix in fixes] == ["solve"] * 15 + ["big"]
+
+
+@pytest.mark.parametrize("unmeasured_jobs", [0, 50])
+def test_a_few_idle_minutes_do_not_pass_for_the_largest_waste(unmeasured_jobs):
+    array = runs([2] * 40, name="sweep", cpus=1, limit_s=24 * HOUR, cpu_s=0.01)
+    other = runs([1], user="other", cpus=1, limit_s=480 * HOUR, cpu_s=1)
+    unmeasured = runs([HOUR] * 50, user="third", limit_s=HOUR)[:unmeasured_jobs]
+    found = find_waste(joined(array, other, unmeasured), None, SETTINGS)
+    assert list(found.fixes[0].kind.amounts) == [Waste.TIME]
+    assert ("of cores idle" in str(answers.wasted(found))) == (unmeasured_jobs == 0)
