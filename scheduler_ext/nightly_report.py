@@ -3,7 +3,6 @@
 import time
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -39,10 +38,9 @@ def start_report(state: State, jobs: pd.DataFrame, live: bool) -> WriteReport:
         # The plotting library is loaded only now, so that it takes no memory from training.
         from scheduler_ext.report.page import render_page
 
-        read = partial(read_live_record, state, time.time(), ask_slurm=live, last_night=False)
-        record = in_background(read, state.settings.workers)
         findings = examination().finish(model, list_versions(state.models()))
-        findings = replace(findings, live=record())
+        record = read_live_record(state, time.time(), ask_slurm=live, last_night=False)
+        findings = replace(findings, live=record)
         return state.write_private(state.cluster_folder / "report.html", render_page(findings))
 
     return write

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -14,7 +13,6 @@ import forecast
 import ingest
 from forecast import Model, Models, Settings
 from ingest import WalltimeError
-from scheduler_ext.background import in_background
 from scheduler_ext.nightly import versions
 from scheduler_ext.nightly.check import Check
 from scheduler_ext.nightly.metrics import write_metrics
@@ -49,7 +47,7 @@ def run_night(
         say: Is told of each step that is done.
         warn: Is told what an admin must know even if the run succeeds.
         hints: What the files may not say of themselves.
-        send_digests: Is called beside the report, if the configuration asks for that.
+        send_digests: Is called last, if the configuration asks for that.
     """
     night, began = Night(), time.monotonic()
     with _shortages_explained(state), _alone(state):
@@ -120,15 +118,12 @@ def _work(
         say(f"Promoted model {saved}, refitted on all {model.jobs:,} jobs. {night.check.summary}")
     versions.prune(models)
 
-    sending = None
-    if send_digests and state.config.digest.nightly:
-        sending = in_background(partial(send_digests, state, jobs, current, warn), settings.workers)
     if write_report:
         night.report = str(write_report(current))
         say(f"The report is {night.report}")
-    if sending:
+    if send_digests and state.config.digest.nightly:
         try:
-            night.digests_sent = sending()
+            night.digests_sent = send_digests(state, jobs, current, warn)
             say(f"Digests sent: {night.digests_sent:,}.")
         except WalltimeError as error:
             if not night.check.refusal:

@@ -14,6 +14,7 @@ from forecast import Evaluation, Model, Scores, Settings
 from forecast.training import Progress
 from ingest import WalltimeError
 from policies import Cluster, Comparison, ToFit, Tuning
+from policies.comparison import SHAKES
 from scheduler_ext.background import in_background
 from scheduler_ext.live_record import LiveRecord
 from scheduler_ext.nightly.versions import Version
@@ -21,6 +22,9 @@ from scheduler_ext.report.waste import WasteFindings, find_waste
 from scheduler_ext.state import State
 
 NEWEST_JOBS = 100_000
+# Replays are a third of a large site's night, and each shake is another of every one.
+_MANY_JOBS = 50_000
+_SHAKES_OF_MANY_JOBS = 2
 _STRETCHES = 12
 _FEWEST_TESTED = 20  # for a share to be worth a point on a chart
 _DAY_S = 86_400
@@ -81,6 +85,7 @@ class Examination:
             cluster,
             state.policy(),
             state.settings,
+            shakes=SHAKES if len(self._recent) <= _MANY_JOBS else _SHAKES_OF_MANY_JOBS,
             refit_days=self._refit_days,
             progress=replay_progress,
         )

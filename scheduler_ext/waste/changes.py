@@ -9,6 +9,7 @@ fifth of the later jobs.
 import math
 from collections.abc import Set
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -36,7 +37,7 @@ _CANNOT_JUDGE = (Reason.NO_MODEL, Reason.UNKNOWN_SCRIPT, Reason.FEW_RUNS, Reason
 _UNCHECKED = "Check that its partition allows that."
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Case:
     """All that is known of one kind of job."""
 
@@ -62,7 +63,7 @@ class Case:
         has_names = identity_of(self.request).naming is not Naming.NAMELESS
         return has_names and self.forecast.reason in _CANNOT_JUDGE
 
-    @property
+    @cached_property
     def completed(self) -> pd.DataFrame:
         """The runs that completed with at least today's request. The others may be trials."""
         runs = self.runs

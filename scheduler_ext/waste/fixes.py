@@ -74,7 +74,7 @@ class FixFinder:
         settings: Settings,
         queue: pd.DataFrame | None = None,
     ) -> None:
-        self._jobs = jobs
+        self._by_user = jobs.groupby(jobs.user.fillna(""))
         self._runs = KindRuns(jobs, jobs.kind)
         self._other_sizes = OtherSizes(jobs)
         self._model = model
@@ -152,8 +152,8 @@ class FixFinder:
         return replace(fix, attempts=attempts, cpus=cores.amount)
 
     def _find_steps(self, user: str, engine: Engine) -> list[StepResources]:
-        jobs = self._jobs
-        ended = jobs[(jobs.user.fillna("") == user) & jobs.start.notna() & jobs.end.notna()]
+        jobs = self._by_user.get_group(user)
+        ended = jobs[jobs.start.notna() & jobs.end.notna()]
         return step_resources(Runs(engine, with_steps(ended, engine), is_live=False))
 
 

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Mapping
 
+import numpy as np
+
 from ingest.workflow_steps import step_of
 from scheduler_ext.phrases import counted
 from scheduler_ext.time_text import spoken_time
@@ -71,13 +73,17 @@ def _facts(kind: WastefulKind, waste: Waste) -> str:
     used = f"{1 - kind.amounts[waste].wasted_share:.0%}"
     match waste:
         case Waste.TIME:
-            limited = jobs[jobs.limit_s < math.inf]
-            asked = spoken_time(limited.limit_s.quantile(0.5, interpolation="higher"))
-            return f"asked for {asked}, and typically ran {spoken_time(limited.elapsed_s.median())}"
+            limits_s = jobs.limit_s.to_numpy()
+            has_limit = limits_s < math.inf
+            asked = spoken_time(np.quantile(limits_s[has_limit], 0.5, method="higher"))
+            ran = spoken_time(np.median(jobs.elapsed_s.to_numpy()[has_limit]))
+            return f"asked for {asked}, and typically ran {ran}"
         case Waste.MEMORY:
-            sampled = jobs[jobs.mem_mb.notna() & jobs.peak_mem_mb.notna() & ~jobs.out_of_memory]
-            asked = spoken_memory((sampled.mem_mb / sampled.nodes.fillna(1)).median())
-            peak = spoken_memory(sampled.peak_mem_mb.median())
+            asked_mb = jobs.mem_mb.to_numpy() / np.fmax(jobs.nodes.to_numpy(), 1)
+            peaks_mb = jobs.peak_mem_mb.to_numpy()
+            is_known = ~np.isnan(asked_mb + peaks_mb) & ~jobs.out_of_memory.to_numpy()
+            asked = spoken_memory(np.median(asked_mb[is_known]))
+            peak = spoken_memory(np.median(peaks_mb[is_known]))
             return f"asked for {asked} a node, and typically needed {peak}"
         case Waste.CORES:
             return f"{used} busy"

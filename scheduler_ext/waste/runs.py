@@ -24,10 +24,15 @@ class KindRuns:
     def __init__(self, jobs: pd.DataFrame, kinds: pd.Series) -> None:
         self._jobs = jobs
         self._places = kinds.groupby(kinds).indices
-        self._runs = jobs[list(NUMBER_COLUMNS)].assign(
-            completed=jobs.state == "COMPLETED",
-            timed_out=have_timed_out(jobs),
-            out_of_memory=jobs.state == "OUT_OF_MEMORY",
+        # The copy joins the columns into one block, whose rows are taken at once.
+        self._runs = (
+            jobs[list(NUMBER_COLUMNS)]
+            .assign(
+                completed=jobs.state == "COMPLETED",
+                timed_out=have_timed_out(jobs),
+                out_of_memory=jobs.state == "OUT_OF_MEMORY",
+            )
+            .copy()
         )
 
     def of(self, kind: int) -> pd.DataFrame:
