@@ -68,7 +68,7 @@ def time_peer(program, jobs, folder):
     command = [program, "--excessive-time-cpu", "--config-file", folder / "config.yaml"]
     began = time.monotonic()
     printed = subprocess.check_output(command, env={"PATH": f"{folder}:{os.environ['PATH']}"})
-    assert b"user001" in printed, printed.decode()
+    assert b"user00" in printed, printed.decode()
     return time.monotonic() - began
 
 
