@@ -1,4 +1,4 @@
-"""What one kind of job should ask for of each resource.
+"""How much time and memory one kind of job should ask for.
 
 The model's advice comes first. But a pasted line stays in its script for months, so it must also
 cover the kind's recent runs. Where the model cannot judge, those runs alone may give a line, with
@@ -7,23 +7,20 @@ fifth of the later jobs.
 """
 
 import math
-from collections.abc import Set
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
-from forecast import Forecast, Reason, Verdict
+from forecast import Reason, Verdict
 from forecast.limits import GROWTH
 from forecast.own_runs import FEWEST_RUNS
 from forecast.promise import WORTH_SHORTENING
 from forecast.retries import MEMORY, TIME, Resource
-from ingest import Request
-from ingest.job_names import Naming, identity_of, is_session
+from ingest.job_names import is_session
 from scheduler_ext.advice_reasons import reason_in_words
 from scheduler_ext.advice_text import chance, sentence
+from scheduler_ext.memory_text import spoken_memory
 from scheduler_ext.time_text import spoken_time
+from scheduler_ext.waste.case import KEEP, Case, Change, rounded_up
 from scheduler_ext.waste.kinds import WELL_USED
 from scheduler_ext.waste.measures import Waste
 
@@ -33,52 +30,7 @@ _ROOM_BY_RECORD = 3
 _ANY_MEMORY = MEMORY._replace(least=0)
 _SAMPLED_S = 60  # Slurm samples memory every 30 s by default, so a shorter run may hide its peak
 _UNTRIED = "No run has completed with all that its newest job asks for, so its need is not known."
-_CANNOT_JUDGE = (Reason.NO_MODEL, Reason.UNKNOWN_SCRIPT, Reason.FEW_RUNS, Reason.MANY_OPEN)
 _UNCHECKED = "Check that its partition allows that."
-
-
-@dataclass(frozen=True)
-class Case:
-    """All that is known of one kind of job."""
-
-    request: Request  # that of its newest job
-    forecast: Forecast
-    runs: pd.DataFrame  # its recent jobs that have started, as `KindRuns` gives them
-    longest_s: float  # the most that its partition seems to allow; inf if that is not known
-    most_node_mb: float
-    risk: float  # the site's
-    wastes: Set[Waste]  # that were found. Less is advised only of what was unused.
-
-    @property
-    def nodes(self) -> float:
-        return np.fmax(self.request.nodes, 1)
-
-    @property
-    def node_mb(self) -> float:
-        return self.request.mem_mb / self.nodes
-
-    @property
-    def may_go_by_runs(self) -> bool:
-        """Where jobs have no names, one kind mixes many scripts, and its runs say too little."""
-        has_names = identity_of(self.request).naming is not Naming.NAMELESS
-        return has_names and self.forecast.reason in _CANNOT_JUDGE
-
-    @cached_property
-    def completed(self) -> pd.DataFrame:
-        """The runs that completed with at least today's request. The others may be trials."""
-        runs = self.runs
-        had_less = (runs.limit_s < self.request.limit_s) | (runs.mem_mb < self.request.mem_mb)
-        return runs[runs.completed & ~had_less]
-
-
-@dataclass(frozen=True, slots=True)
-class Change:
-    amount: float | None  # None: keep the request
-    why: str  # whole sentences, or nothing
-    is_task: bool = False  # `why` tells the owner what to do, though no line can
-
-
-KEEP = Change(None, "")
 
 
 def time_change(case: Case) -> Change:
@@ -103,14 +55,14 @@ def time_change(case: Case) -> Change:
     longest_run_s = runs.elapsed_s.max()
     longest = f"Its longest recent run took {spoken_time(longest_run_s)}."
     if advised_s := forecast.new_limit_s:
-        covering_s = max(advised_s, _rounded_up(_ROOM_OVER_RUNS * longest_run_s, TIME))
+        covering_s = max(advised_s, rounded_up(_ROOM_OVER_RUNS * longest_run_s, TIME))
         if covering_s <= WORTH_SHORTENING * limit_s:
             return Change(covering_s, f"{longest} {_at_most('a timeout', forecast.risk)}".strip())
     if timeouts.any():
         return _keep_after_kills(runs.limit_s[timeouts].max() < limit_s, "limit")
     if not (advised_s or case.may_go_by_runs):
         return Change(None, _models_reason(case))
-    by_record_s = _rounded_up(_ROOM_BY_RECORD * longest_run_s, TIME)
+    by_record_s = rounded_up(_ROOM_BY_RECORD * longest_run_s, TIME)
     if advised_s or by_record_s > WELL_USED * limit_s:
         return Change(None, f"{longest} That leaves no room for a shorter limit.")
     if len(case.completed) < FEWEST_RUNS:
@@ -138,7 +90,7 @@ def memory_change(case: Case) -> Change:
     largest_mb = np.fmax(runs.peak_mem_mb.max(), killed_at_mb.max())
     largest = f"A recent run needed {spoken_memory(largest_mb)} on a node."
     if advised_mb and largest_mb > 0:
-        covering_mb = max(advised_mb, _rounded_up(_ROOM_OVER_RUNS * largest_mb, _ANY_MEMORY))
+        covering_mb = max(advised_mb, rounded_up(_ROOM_OVER_RUNS * largest_mb, _ANY_MEMORY))
         if covering_mb <= WORTH_SHORTENING * case.node_mb:
             risk = _at_most("running out of memory", forecast.mem_risk)
             return Change(covering_mb, f"{largest} {risk}".strip())
@@ -147,76 +99,12 @@ def memory_change(case: Case) -> Change:
     sampled = case.completed[case.completed.elapsed_s >= _SAMPLED_S]
     if sampled.peak_mem_mb.count() < FEWEST_RUNS:
         return Change(None, "Too few runs were measured to tell how much memory it needs.")
-    by_record_mb = _rounded_up(_ROOM_BY_RECORD * largest_mb, MEMORY)
+    by_record_mb = rounded_up(_ROOM_BY_RECORD * largest_mb, MEMORY)
     if not case.may_go_by_runs or by_record_mb > WELL_USED * case.node_mb:
         return Change(None, f"{largest} The next may need more, so keep its memory.")
     return Change(
         by_record_mb, f"{largest} The memory goes by its runs alone, so it has much room."
     )
-
-
-def cores_change(case: Case) -> Change:
-    """The amount is the job's CPUs."""
-    runs = case.completed[case.completed.elapsed_s > 0]
-    asked = case.request.cpus
-    given = runs.allocated_cpus.median()
-    busy = runs.cpu_s / runs.elapsed_s
-    if given > 2 * asked:  # twice is just a core with two threads
-        return Change(
-            None,
-            f"Slurm gave it {given:.0f} CPUs for the {asked:.0f} that it asks for. Leave out "
-            "`--exclusive`, or use a partition that shares its nodes.",
-            is_task=True,
-        )
-    if busy.count() < FEWEST_RUNS:
-        return Change(None, "Too few runs were measured to tell how many cores it needs.")
-    enough = max(case.forecast.suggested_cpus or 1, math.ceil(GROWTH * busy.max()))
-    evidence = f"Its busiest run kept {busy.max():.1f} of {asked:.0f} cores busy."
-    if not enough < asked:
-        return Change(None, evidence)
-    if case.nodes > 1:  # fewer nodes would each need more memory
-        return Change(None, f"{evidence} Try it on fewer nodes.", is_task=True)
-    return Change(enough, evidence)
-
-
-def gpus_change(case: Case) -> Change:
-    """The amount is the job's GPUs."""
-    peaks = case.completed.peak_gpu_utilisation
-    asked = case.request.gpus
-    if peaks.count() < FEWEST_RUNS:
-        return Change(None, "Too few runs were measured to tell how many GPUs it needs.")
-    if not peaks.max():
-        return Change(
-            None,
-            "No run was seen to use a GPU. Check that the program finds one, or take `--gres` and "
-            "`--gpus` out and use a partition without GPUs.",
-            is_task=True,
-        )
-    enough = math.ceil(peaks.max() * asked)
-    evidence = f"Its GPUs were never seen more than {peaks.max():.0%} busy."
-    if enough >= asked or case.nodes > 1:
-        return Change(None, f"{evidence} Larger batches or faster input may help.")
-    return Change(enough, f"{evidence} Its data must also fit the memory of fewer GPUs.")
-
-
-def slowest_run_s(case: Case, cpus: float | None, gpus: float | None) -> float:
-    """Return a limit that covers every recent run on fewer cores or GPUs.
-
-    It holds however the work is spread over the run, and over the GPUs.
-    """
-    runs = case.runs[~case.runs.timed_out]
-    slowest_s = runs.elapsed_s
-    if gpus:
-        slowest_s = slowest_s * case.request.gpus / gpus
-    if cpus:
-        slowest_s = slowest_s + runs.cpu_s.fillna(0) / cpus
-    return _rounded_up(slowest_s.max(), TIME)
-
-
-def spoken_memory(megabytes: float) -> str:
-    if megabytes < 1024:
-        return f"{megabytes:.0f} MB"
-    return f"{megabytes / 1024:,.1f} GB".replace(".0", "")
 
 
 def _models_reason(case: Case) -> str:
@@ -231,7 +119,7 @@ def _at_most(mishap: str, risk: float | None) -> str:
 
 
 def _after_kills(killed_at: float, most: float, resource: Resource, in_words: str) -> Change:
-    amount = min(_rounded_up(GROWTH * killed_at, resource._replace(slack=0)), most)
+    amount = min(rounded_up(GROWTH * killed_at, resource._replace(slack=0)), most)
     if amount <= killed_at:
         return Change(
             None, f"It needs more than {in_words}, which its partition seems not to allow."
@@ -247,8 +135,3 @@ def _keep_after_kills(was_raised: bool, what: str) -> Change:
 
 def _more(amount: float | None, most: float, why: str) -> Change:
     return Change(amount, why if most < math.inf else f"{why} {_UNCHECKED}")
-
-
-def _rounded_up(amount: float, resource: Resource) -> float:
-    wanted = max(amount + resource.slack, resource.least)
-    return math.ceil(wanted / resource.unit) * resource.unit

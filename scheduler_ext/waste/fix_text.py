@@ -39,6 +39,8 @@ def paste_of(fix: Fix, step_name: str | None = None) -> Paste | None:
 
     options, notes = _slurms_options(fix)
     request = fix.request
+    if fix.has_task:
+        notes.append("If you change its size as well, keep its old time and memory at first.")
     if fix.is_for_this_size:
         notes.append("Do not put this in the script: its jobs of other sizes need more.")
         place = "In the command that submits it at this size"

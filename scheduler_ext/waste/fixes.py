@@ -11,8 +11,8 @@ from forecast import Forecast, Forecaster, Model, Settings, last_moment
 from ingest import Request
 from ingest.history.keys import encode_request
 from ingest.workflow_steps import Engine, Step, step_of
-from scheduler_ext.waste import changes
-from scheduler_ext.waste.changes import KEEP, Case, Change
+from scheduler_ext.waste import changes, size_changes
+from scheduler_ext.waste.case import KEEP, Case, Change
 from scheduler_ext.waste.kinds import WastefulKind
 from scheduler_ext.waste.measures import Waste
 from scheduler_ext.waste.other_sizes import OtherSizes
@@ -91,10 +91,10 @@ class FixFinder:
         case = self._case(kind)
         request = case.request
         wastes = case.wastes
-        cores = changes.cores_change(case) if Waste.CORES in wastes else KEEP
+        cores = size_changes.cores_change(case) if Waste.CORES in wastes else KEEP
         if cores.amount and self._other_sizes.has_fewer_cpus_now(kind.key):
             cores = Change(None, "Its newest job asks for fewer cores already.")
-        gpus = changes.gpus_change(case) if Waste.GPUS in wastes else KEEP
+        gpus = size_changes.gpus_change(case) if Waste.GPUS in wastes else KEEP
         step = step_of(request.name, request.comment)
         fix = Fix(kind, request, case.forecast, step, has_task=cores.is_task or gpus.is_task)
         if step and step.engine in RETRYING_ENGINES:
@@ -163,7 +163,7 @@ def _allowing_for_slower_runs(
     """A job may run longer on fewer cores or GPUs, and must not time out for that."""
     if not (cores.amount or gpus.amount):
         return time, cores, gpus
-    slowest_s = changes.slowest_run_s(case, cores.amount, gpus.amount)
+    slowest_s = size_changes.slowest_run_s(case, cores.amount, gpus.amount)
     if slowest_s > np.fmax(case.request.limit_s, time.amount or 0):
         return time, _only_in_words(cores), _only_in_words(gpus)
     if time.amount and time.amount < slowest_s:

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from ingest.workflow_steps import step_of
+from scheduler_ext.memory_text import spoken_memory
 from scheduler_ext.phrases import counted
 from scheduler_ext.time_text import spoken_time
-from scheduler_ext.waste.changes import spoken_memory
 from scheduler_ext.waste.kinds import WastefulKind
 from scheduler_ext.waste.measures import Waste
 

@@ -102,8 +102,7 @@ def most_wasteful(shares: pd.DataFrame, count: int, of_each: int = 1) -> pd.Inde
     is most, would crowd out idle GPUs and lost work.
     """
     ranked = shares.loc[shares.max(axis=1).sort_values(ascending=False, kind="stable").index]
-    is_leader = (ranked.where(ranked > 0).rank(method="first", ascending=False) <= of_each).any(
-        axis=1
-    )
+    places = ranked.where(ranked > 0).rank(method="first", ascending=False)
+    is_leader = (places <= of_each).any(axis=1)
     has_room = (~is_leader).cumsum() <= count - is_leader.sum()
     return ranked.index[is_leader | has_room]

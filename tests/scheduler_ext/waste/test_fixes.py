@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from forecast import Reason, train
 from scheduler_ext.report.waste import find_waste
 from scheduler_ext.sbatch import read_sbatch
-from scheduler_ext.waste.changes import Case, time_change
+from scheduler_ext.waste.case import Case
+from scheduler_ext.waste.changes import time_change
 from scheduler_ext.waste.fix_text import paste_of
 from scheduler_ext.waste.fixes import FixFinder
 from scheduler_ext.waste.kind_text import kind_name, share_in_words
@@ -154,6 +155,7 @@ def test_a_job_that_was_given_a_whole_node_is_told_so():
     fix = fix_of(runs(STEADY, cpus=1, allocated_cpus=128, cpu_s=np.array(STEADY)))
     assert fix.cpus is None
     assert any("--exclusive" in reason for reason in fix.reasons)
+    assert "keep its old time and memory" in paste_of(fix).notes[-1]
 
 
 def test_a_gpu_that_was_never_used_is_named():
