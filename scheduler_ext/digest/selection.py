@@ -69,7 +69,7 @@ class Selection:
     @cached_property
     def finder(self) -> FixFinder:
         queue = self.recent[~(self.recent.end < self.first)]
-        return FixFinder(self.recent, self._get_model(), self._settings, queue)
+        return FixFinder(self.recent, self._get_model(), self._settings, queue=queue)
 
     def for_mail(self, user: str, memory: Memory) -> Summary | Silence:
         if user in self._config.digest.exclude_users | self._config.advice.quiet_users:

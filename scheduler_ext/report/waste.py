@@ -35,7 +35,7 @@ def find_waste(jobs: pd.DataFrame, model: Model | None, settings: Settings) -> W
     recent = with_kinds(jobs, last_moment(jobs))
     kinds = Ranking(measured, recent.kind).worst(_KINDS, _KINDS_A_RESOURCE)
     users = [kind.newest.user for kind in kinds]
-    finder = FixFinder(recent[recent.user.fillna("").isin(users)], model, settings)
+    finder = FixFinder(recent, model, settings, users)
     return WasteFindings(
         ended_jobs=len(measured.jobs),
         units=measured.units,

@@ -27,6 +27,7 @@ class Case:
     longest_s: float  # the most that its partition seems to allow; inf if that is not known
     most_node_mb: float
     risk: float  # the site's
+    is_site_new: bool  # it has run too few jobs for any model to judge by
     wastes: Set[Waste]  # that were found. Less is advised only of what was unused.
 
     @property
@@ -41,7 +42,7 @@ class Case:
     def may_go_by_runs(self) -> bool:
         """Where jobs have no names, one kind mixes many scripts, and its runs say too little."""
         has_names = identity_of(self.request).naming is not Naming.NAMELESS
-        return has_names and self.forecast.reason in _CANNOT_JUDGE
+        return has_names and (self.is_site_new or self.forecast.reason in _CANNOT_JUDGE)
 
     @cached_property
     def completed(self) -> pd.DataFrame:

@@ -41,9 +41,10 @@ def time_change(case: Case) -> Change:
     timeouts = runs.timed_out
     if timeouts.any() and is_session(case.request.name):
         return Change(None, "It is an interactive session, and those are often left to time out.")
-    if forecast.verdict is Verdict.EXTEND:
+    is_groundless = case.is_site_new and not timeouts.any()
+    if forecast.verdict is Verdict.EXTEND and not is_groundless:
         return _more(forecast.suggested_s, case.longest_s, _models_reason(case))
-    if forecast.reason in (Reason.CHAINED, Reason.AT_MAXIMUM):
+    if forecast.reason in (Reason.CHAINED, Reason.AT_MAXIMUM) and not is_groundless:
         return Change(None, _models_reason(case))
     if (timeouts & (runs.limit_s >= limit_s)).mean() > case.risk:
         return _after_kills(limit_s, case.longest_s, TIME, spoken_time(limit_s))
@@ -54,20 +55,30 @@ def time_change(case: Case) -> Change:
 
     longest_run_s = runs.elapsed_s.max()
     longest = f"Its longest recent run took {spoken_time(longest_run_s)}."
+    by_runs_s = _limit_by_runs_s(case)
     if advised_s := forecast.new_limit_s:
         covering_s = max(advised_s, rounded_up(_ROOM_OVER_RUNS * longest_run_s, TIME))
-        if covering_s <= WORTH_SHORTENING * limit_s:
+        if covering_s <= min(WORTH_SHORTENING * limit_s, by_runs_s or math.inf):
             return Change(covering_s, f"{longest} {_at_most('a timeout', forecast.risk)}".strip())
+    if by_runs_s:
+        return Change(
+            by_runs_s, f"{longest} The limit goes by its runs alone, so it has much room."
+        )
     if timeouts.any():
         return _keep_after_kills(runs.limit_s[timeouts].max() < limit_s, "limit")
     if not (advised_s or case.may_go_by_runs):
         return Change(None, _models_reason(case))
-    by_record_s = rounded_up(_ROOM_BY_RECORD * longest_run_s, TIME)
-    if advised_s or by_record_s > WELL_USED * limit_s:
-        return Change(None, f"{longest} That leaves no room for a shorter limit.")
     if len(case.completed) < FEWEST_RUNS:
         return Change(None, "Too few runs have completed to tell how long it needs.")
-    return Change(by_record_s, f"{longest} The limit goes by its runs alone, so it has much room.")
+    return Change(None, f"{longest} That leaves no room for a shorter limit.")
+
+
+def _limit_by_runs_s(case: Case) -> float | None:
+    runs = case.runs
+    if not case.may_go_by_runs or runs.timed_out.any() or len(case.completed) < FEWEST_RUNS:
+        return None
+    limit_s = rounded_up(_ROOM_BY_RECORD * runs.elapsed_s.max(), TIME)
+    return limit_s if limit_s <= WELL_USED * case.request.limit_s else None
 
 
 def memory_change(case: Case) -> Change:

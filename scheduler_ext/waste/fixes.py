@@ -1,6 +1,7 @@
 """Each wasteful kind's fix: the changes that it needs, made to fit together."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -8,6 +9,8 @@ import numpy as np
 import pandas as pd
 
 from forecast import Forecast, Forecaster, Model, Settings, last_moment
+from forecast.outcomes import user_days
+from forecast.promise import is_enough
 from ingest import Request
 from ingest.history.keys import encode_request
 from ingest.workflow_steps import Engine, Step, step_of
@@ -60,11 +63,12 @@ class Fix:
 
 
 class FixFinder:
-    """Finds fixes for the jobs of some users.
+    """Finds fixes for kinds of job.
 
     Args:
-        jobs: Their recent jobs, as `with_kinds` gives them.
-        queue: Further jobs of anyone, for forecasts of waits.
+        jobs: The cluster's recent jobs, as `with_kinds` gives them.
+        users: Those who will be asked about, which saves time. None means anyone.
+        queue: Those of the jobs that forecasts of waits need in full.
     """
 
     def __init__(
@@ -72,8 +76,12 @@ class FixFinder:
         jobs: pd.DataFrame,
         model: Model | None,
         settings: Settings,
+        users: Collection[str] | None = None,
         queue: pd.DataFrame | None = None,
     ) -> None:
+        self._is_site_new = not is_enough(len(jobs), len(np.unique(user_days(jobs))))
+        if users is not None:
+            jobs = jobs[jobs.user.fillna("").isin(users)]
         self._by_user = jobs.groupby(jobs.user.fillna(""))
         self._runs = KindRuns(jobs, jobs.kind)
         self._other_sizes = OtherSizes(jobs)
@@ -133,6 +141,7 @@ class FixFinder:
             longest_s=longest_s,
             most_node_mb=most_node_mb,
             risk=self._risk,
+            is_site_new=self._is_site_new,
             wastes=kind.amounts.keys(),
         )
 

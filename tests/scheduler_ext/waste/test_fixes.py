@@ -65,13 +65,21 @@ def test_a_line_covers_every_recent_run(elapsed_s, usual_mb):
 def test_its_runs_alone_never_overrule_the_models_doubts():
     own = runs(STEADY)
     fix = fix_of(own)
-    case = Case(fix.request, fix.forecast, fix.kind.jobs, np.inf, np.inf, 0.05, {Waste.TIME})
+    case = Case(fix.request, fix.forecast, fix.kind.jobs, np.inf, np.inf, 0.05, False, {Waste.TIME})
 
     def limit_s(reason):
         return time_change(replace(case, forecast=replace(fix.forecast, reason=reason))).amount
 
     assert limit_s(Reason.ERRATIC) is None
     assert limit_s(Reason.UNKNOWN_SCRIPT) >= 3 * max(STEADY)
+
+
+@pytest.mark.parametrize("reason", [Reason.MAY_TIME_OUT, Reason.WILL_TIME_OUT, Reason.PADDED])
+def test_a_model_of_one_mornings_jobs_does_not_keep_a_short_job_from_its_line(reason):
+    fix = fix_of(runs([3] * 12))
+    forecast = replace(fix.forecast, reason=reason, suggested_s=10 * HOUR)
+    case = Case(fix.request, forecast, fix.kind.jobs, np.inf, np.inf, 0.05, True, {Waste.TIME})
+    assert time_change(case).amount == 180
 
 
 def test_a_job_that_still_runs_counts_as_a_run():
